@@ -1,0 +1,1 @@
+"""Other private SQL systems. Each runs as a worker process in an environment of its own."""
