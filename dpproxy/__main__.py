@@ -1,0 +1,5 @@
+"""python -m dpproxy"""
+
+from dpproxy.cli import main
+
+main()

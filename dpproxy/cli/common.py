@@ -1,0 +1,35 @@
+"""What the commands share: the policy file option, a visit to the ledger, and safe printing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from dpproxy.ledger.schema import open_ledger
+from dpproxy.policy.file import Policy, load_policy
+from dpproxy.pool import Connection
+
+T = TypeVar("T")
+Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The policy file.")]
+DEFAULT_CONFIG = Path("dpproxy.toml")
+
+
+def in_ledger(config: Path, work: Callable[[Connection, Policy], Awaitable[T]]) -> T:
+    policy = load_policy(config)
+
+    async def visit() -> T:
+        async with open_ledger(policy.server.ledger) as connection:
+            return await work(connection, policy)
+
+    return asyncio.run(visit())
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can move the cursor, recolour the terminal or reorder what is shown."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " ".join(text.split()))
+
+
+def warn(message: str) -> None:
+    typer.echo(f"Warning: {message}", err=True)

@@ -1,0 +1,94 @@
+"""dpproxy role: the proxy's own logins."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger
+from dpproxy.errors import SqlError, UsageError
+from dpproxy.ledger import admin
+from dpproxy.mirror.schema import is_reserved
+from dpproxy.settings import parse_setting
+
+app = typer.Typer(help="Manage the logins of analysts.", no_args_is_help=True)
+FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
+_MAX_NAME_BYTES = 63
+
+
+@app.command()
+def add(
+    name: str,
+    password_stdin: FromStdin = False,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="dp.NAME=VALUE", help="A default for its sessions.")
+    ] = None,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Add a role. It has no budget until `dpproxy budget set` gives it one."""
+    if not name or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
+        raise UsageError(f"A role's name must be 1 to {_MAX_NAME_BYTES} bytes of printable text.")
+    if is_reserved(name):
+        raise UsageError(f'PostgreSQL or dpproxy keeps the name "{name}" for itself. Choose another.')
+    chosen, password = _parse_settings(settings or []), _read_password(password_stdin)
+    in_ledger(config, lambda ledger, _: admin.add_role(ledger, name, password, chosen))
+    typer.echo(f"Added {name}. Give it a budget with: dpproxy budget set {name} --epsilon 10 --delta 1e-6")
+
+
+@app.command()
+def passwd(name: str, password_stdin: FromStdin = False, config: Config = DEFAULT_CONFIG) -> None:
+    """Change a role's password."""
+    password = _read_password(password_stdin)
+    in_ledger(config, lambda ledger, _: admin.set_password(ledger, name, password))
+    typer.echo(f"Changed the password of {name}.")
+
+
+@app.command("set")
+def set_defaults(
+    name: str,
+    settings: Annotated[list[str], typer.Argument(metavar="dp.NAME=VALUE...")],
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Change the defaults of a role's new sessions."""
+    chosen = _parse_settings(settings)
+    in_ledger(config, lambda ledger, _: admin.set_settings(ledger, name, chosen))
+    typer.echo(f"Changed the defaults of {name}.")
+
+
+@app.command()
+def remove(name: str, config: Config = DEFAULT_CONFIG) -> None:
+    """Remove a role's login and budget. What it has spent stays on record."""
+    in_ledger(config, lambda ledger, _: admin.remove_role(ledger, name))
+    typer.echo(f"Removed {name}. What it spent still counts if it is added again.")
+
+
+@app.command("list")
+def list_roles(config: Config = DEFAULT_CONFIG) -> None:
+    """List the roles, with their defaults."""
+    for name, settings in in_ledger(config, lambda ledger, _: admin.list_roles(ledger)).items():
+        typer.echo("  ".join([name, *(f"{key}={value}" for key, value in settings.items())]))
+
+
+def _parse_settings(pairs: list[str]) -> dict[str, str]:
+    settings = {}
+    for pair in pairs:
+        name, equals, value = (part.strip().strip("'") for part in pair.partition("="))
+        if not equals:
+            raise UsageError(f'Write "{pair}" as dp.NAME=VALUE, such as dp.row_queries=empty.')
+        try:
+            parse_setting(name.lower(), value)
+        except SqlError as error:
+            raise UsageError(f"{error.message}. {error.hint}") from None
+        settings[name.lower()] = value
+    return settings
+
+
+def _read_password(from_stdin: bool) -> str:
+    password: str = (
+        sys.stdin.readline().rstrip("\r\n")
+        if from_stdin
+        else typer.prompt("Password", hide_input=True, confirmation_prompt=True)
+    )
+    if not password or "\0" in password:
+        raise UsageError("The password is empty or holds a NUL character.")
+    return password

@@ -1,0 +1,79 @@
+"""dpproxy init, check, serve and demo. Each imports what it needs when it runs, so that other commands start quickly."""
+
+import asyncio
+import logging
+import resource
+import signal
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger
+from dpproxy.ledger.admin import list_roles
+from dpproxy.policy.catalog import Catalog
+from dpproxy.policy.check import build_catalog, written_name
+from dpproxy.policy.draft import draft_policy
+from dpproxy.policy.file import Address, Policy, load_policy
+
+
+def init(
+    upstream: Annotated[str, typer.Option(metavar="DSN", envvar="DPPROXY_UPSTREAM", help="The database to protect.")],
+    person: Annotated[str, typer.Option(metavar="TABLE", help="The table with one row for each person.")],
+) -> None:
+    """Print a draft policy from the keys in the database's catalog. No row is read."""
+    typer.echo(draft_policy(upstream, person), nl=False)
+
+
+def check(config: Config = DEFAULT_CONFIG) -> None:
+    """Check the policy against the database, and say how each table is treated."""
+    from dpproxy.server.listener import load_tls
+
+    policy = load_policy(config)
+    catalog = build_catalog(policy, config)
+    if policy.server.tls:
+        load_tls(policy.server.tls)
+    roles = in_ledger(config, lambda ledger, _: list_roles(ledger))
+    for table in catalog.tables.values():
+        owner = f"person found via {written_name(table.via.table)}" if table.via else f"person in {table.person}"
+        notes = [owner if table.is_private else "public: every row is shown exactly"]
+        notes += [f"daily budgets by {table.day}"] if table.day else []
+        notes += [f"hides {', '.join(hidden)}"] if (hidden := [c.name for c in table.columns if c.hidden]) else []
+        typer.echo(f"{written_name(table.name)}: {'; '.join(notes)}")
+    typer.echo(f"{config} fits the database {catalog.database}." + ("" if roles else " Next: dpproxy role add NAME"))
+
+
+def serve(config: Config = DEFAULT_CONFIG) -> None:
+    """Run the proxy until SIGTERM or Ctrl-C."""
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    policy = load_policy(config)
+    _serve_until_stopped(policy, build_catalog(policy, config), lambda _: None)
+
+
+def demo(
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 6543, or any free port.")] = None,
+) -> None:
+    """Try dpproxy on a throwaway PostgreSQL with a made-up shop."""
+    from dpproxy.demo import demo_shop
+
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    typer.echo("Making up a shop...", err=True)
+    with demo_shop(port) as shop:
+        _serve_until_stopped(shop.policy, shop.catalog, lambda address: typer.echo(shop.welcome(address)))
+
+
+def _serve_until_stopped(policy: Policy, catalog: Catalog, on_ready: Callable[[Address], None]) -> None:
+    from dpproxy.server.listener import running
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with running(policy, catalog) as address:
+            on_ready(address)
+            await stop.wait()
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft, 5 * policy.limits.connections + 200)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard))
+    asyncio.run(run())

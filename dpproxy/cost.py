@@ -1,0 +1,67 @@
+"""Exact amounts of epsilon and delta."""
+
+from dataclasses import dataclass
+from decimal import Context, Decimal, InvalidOperation
+from fractions import Fraction
+
+MIN_EPSILON = Fraction(1, 10**6)
+_MAX_DIGITS = 40
+
+
+@dataclass(frozen=True)
+class Cost:
+    epsilon: Fraction = Fraction(0)
+    delta: Fraction = Fraction(0)
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.epsilon + other.epsilon, self.delta + other.delta)
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.epsilon - other.epsilon, self.delta - other.delta)
+
+    def __bool__(self) -> bool:
+        return bool(self.epsilon or self.delta)
+
+    def __str__(self) -> str:
+        return f"epsilon {brief(self.epsilon)}" + (f", delta {brief(self.delta)}" if self.delta else "")
+
+
+def parse_number(text: str) -> Fraction:
+    """Read a finite decimal number exactly. A ValueError says what is wrong with it."""
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        raise ValueError(f'"{text[:50]}" is not a number') from None
+    if not number.is_finite():
+        raise ValueError(f'"{text[:50]}" is not a finite number')
+    if abs(number.adjusted()) > _MAX_DIGITS or len(number.as_tuple().digits) > _MAX_DIGITS:
+        raise ValueError(f'"{text[:50]}" needs more than {_MAX_DIGITS} digits')
+    return Fraction(number)
+
+
+def parse_epsilon(text: str) -> Fraction:
+    epsilon = parse_number(text)
+    if epsilon < MIN_EPSILON:
+        raise ValueError(f"epsilon must be positive and at least {brief(MIN_EPSILON)}, not {text}")
+    return epsilon
+
+
+def parse_delta(text: str) -> Fraction:
+    delta = parse_number(text)
+    if not 0 <= delta < 1:
+        raise ValueError(f"delta must be at least 0 and below 1, not {text}")
+    return delta
+
+
+def to_decimal(amount: Fraction) -> Decimal:
+    """Exact for every amount that is parsed, rounded or added up here."""
+    return Context(prec=200).divide(amount.numerator, amount.denominator)
+
+
+def round_down(amount: Fraction, digits: int = 12) -> Fraction:
+    """Keep so many significant digits, so that the ledger can hold the amount exactly."""
+    return Fraction(Context(prec=digits, rounding="ROUND_DOWN").divide(amount.numerator, amount.denominator))
+
+
+def brief(amount: Fraction | float) -> str:
+    return f"{float(amount):.10g}"

@@ -1,0 +1,93 @@
+"""A made-up shop on a throwaway PostgreSQL, with a role to query it."""
+
+import asyncio
+import json
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from importlib.resources import files
+from pathlib import Path
+
+import psycopg
+
+from dpproxy.cluster import Cluster
+from dpproxy.ledger import admin
+from dpproxy.ledger.schema import open_ledger
+from dpproxy.policy.catalog import Catalog
+from dpproxy.policy.check import build_catalog
+from dpproxy.policy.file import Address, Policy, load_policy
+
+ROLE, DATABASE = "analyst", "shop"
+_USUAL_PORT = 6543
+_BUDGET = {
+    "epsilon": Fraction(100),
+    "delta": Fraction(1, 10**4),
+    "query_epsilon": Fraction(1),
+    "daily_epsilon": Fraction(10),
+    "daily_delta": Fraction(1, 10**5),
+}
+QUERIES = (
+    "SELECT count(*) FROM customers;",
+    "SELECT segment, count(*), round(avg(age), 1) AS age FROM customers GROUP BY 1 ORDER BY 2 DESC;",
+    "SELECT date_trunc('quarter', placed)::date AS quarter, sum(total), dp.margin(sum(total)) FROM orders GROUP BY 1 ORDER BY 1;",
+    "SELECT category, sum(amount) FROM order_lines JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 2 DESC;",
+    "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total) AS median FROM orders;",
+    "SELECT endpoint, count(*) FROM access_log WHERE at >= '2026-03-02' AND at < '2026-03-03' GROUP BY 1;",
+    "SELECT * FROM dp.budget;",
+)
+
+
+@dataclass(frozen=True)
+class Shop:
+    policy: Policy
+    catalog: Catalog
+    config: Path
+    password: str
+
+    def welcome(self, address: Address) -> str:
+        return "\n".join([
+            "dpproxy is ready. In another terminal:\n",
+            f"  psql postgresql://{ROLE}:{self.password}@{address.host}:{address.port}/{DATABASE}\n",
+            "Then try \\dt, or:\n",
+            *(f"  {query}" for query in QUERIES),
+            "  SELECT * FROM customers;  -- refused\n",
+            "To see the operator's side:\n",
+            f"  dpproxy budget show --config {self.config}",
+            f"  dpproxy audit --config {self.config}\n",
+            "Ctrl-C stops everything and deletes the data.",
+        ])  # fmt: skip
+
+
+@contextmanager
+def demo_shop(port: int | None) -> Iterator[Shop]:
+    cluster = Cluster({"TimeZone": "UTC", "work_mem": "64MB", "wal_level": "minimal", "max_wal_senders": 0})
+    try:
+        with psycopg.connect(cluster.conninfo(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {DATABASE}".encode())
+        with psycopg.connect(cluster.conninfo(DATABASE), autocommit=True) as connection:
+            connection.execute((files(__name__) / "shop.sql").read_bytes())
+        config = cluster.folder / "dpproxy.toml"
+        server = f'[server]\nlisten = "127.0.0.1:{_choose_port() if port is None else port}"\nupstream = {json.dumps(cluster.conninfo(DATABASE))}\n\n'
+        config.write_text(server + (files(__name__) / "policy.toml").read_text(encoding="utf-8"), encoding="utf-8")
+        policy, password = load_policy(config, from_environment=False), secrets.token_hex(8)
+        asyncio.run(_add_analyst(policy, password))
+        yield Shop(policy, build_catalog(policy, config), config, password)
+    finally:
+        cluster.stop()
+
+
+async def _add_analyst(policy: Policy, password: str) -> None:
+    async with open_ledger(policy.server.ledger) as ledger:
+        await admin.add_role(ledger, ROLE, password, {})
+        await admin.change_budget(ledger, ROLE, _BUDGET)
+
+
+def _choose_port() -> int:
+    try:
+        socket.create_server(("127.0.0.1", _USUAL_PORT)).close()
+    except OSError:
+        return 0
+    return _USUAL_PORT

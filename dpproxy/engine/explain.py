@@ -1,0 +1,113 @@
+"""EXPLAIN: a statement's price, mechanisms and bounded SQL. It reads no private row and pays nothing."""
+
+import json
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from dpproxy.cost import Cost, brief
+from dpproxy.engine.answer import Engine, Request
+from dpproxy.engine.compiler import Compiled, no_rows
+from dpproxy.engine.payment import Bill
+from dpproxy.mechanisms.keys import key_rule
+from dpproxy.plan.pricing import allot
+from dpproxy.plan.releases import Plan, ReleasePlan
+from dpproxy.plan.statistics import Choice, Measure, Statistic
+from dpproxy.plan.walk import free_columns, scans
+from dpproxy.rewrite.bounded import BoundedSql
+from dpproxy.rewrite.printer import Row
+
+
+async def explain(engine: Engine, request: Request, compiled: Compiled, as_json: bool) -> list[Row]:
+    plan = compiled.outcome
+    if not isinstance(plan, Plan):
+        assert plan is not None
+        raise plan
+    async with engine.ledger() as connection:
+        bill = await engine.bill(connection, request, plan)
+    due = sum((_due(bill, release) for release in plan.releases), Cost())
+    releases = [_describe(release, bill, compiled) for release in plan.releases]
+    if as_json:
+        return [
+            (json.dumps({"epsilon": float(due.epsilon), "delta": float(due.delta), "releases": releases}, indent=2),)
+        ]
+    at_most = "at most " if request.settings.max_error and due else ""
+    head = (
+        f"Cost: {at_most}{due}"
+        if plan.releases
+        else "Cost: epsilon 0. The statement reads no private row and is exact."
+    )
+    return [(line,) for line in (head, *(line for i, each in enumerate(releases) for line in _lines(i + 1, each)))]
+
+
+def _due(bill: Bill, release: ReleasePlan) -> Cost:
+    stored = bill.stored.get(release.name)
+    return bill.prices[release.name] if stored is None else Cost() if stored.paid else stored.cost
+
+
+def _describe(release: ReleasePlan, bill: Bill, compiled: Compiled) -> dict[str, Any]:
+    cost = bill.prices[release.name]
+    share, sql = allot(release, cost), BoundedSql(release, no_rows)
+    sizes = [compiled.sizes.get(domain) for domain in release.domains]
+    mechanisms = [
+        {"of": _label(each), "epsilon": float(share.statistics[each.name]), "method": _method(each)}
+        for each in release.statistics
+    ]
+    queries = [sql.totals([])] if release.measures else []
+    if release.selected:
+        keys = [release.keys[position] for position in release.selected]
+        rule = key_rule(Cost(share.keys, share.delta_each), release.is_fixed(*keys))
+        method = f"selected by a noisy threshold of about {rule.people} people"
+        mechanisms.insert(0, {"of": "keys", "epsilon": float(share.keys), "method": method})
+        queries.insert(0, sql.key_weights(keys, (), rule))
+    return {
+        "tables": sorted({scan.table.name[1] for scan in scans(*release.roots) if scan.table.is_private}),
+        "epsilon": float(cost.epsilon),
+        "delta": float(cost.delta),
+        "stored": release.name in bill.stored,
+        "unit": "person and day" if len(release.unit) > 1 else "person",
+        "days": sorted(map(str, release.days)),
+        "halved": release.replaces,
+        "groups": None if None in sizes else math.prod(size or 0 for size in sizes),
+        "selects_keys": bool(release.selected),
+        "mechanisms": mechanisms,
+        "sql": queries,
+    }
+
+
+def _label(statistic: Statistic) -> str:
+    def names(*roots: Any) -> str:
+        return ", ".join(
+            sorted({col.source.name if col.source else "a computed column" for col in free_columns(*roots)})
+        )
+
+    of, where = names(statistic.value) if statistic.value else "", names(*statistic.conditions)
+    return statistic.label + (f" over {of}" if of else "") + (f" (tests {where})" if where and where != of else "")
+
+
+def _method(statistic: Statistic) -> str:
+    if isinstance(statistic, Choice):
+        return "exponential mechanism over " + (
+            "selected values" if statistic.candidates is None else "public candidates"
+        )
+    if isinstance(statistic, Measure) and statistic.bound is not None:
+        return f"discrete Laplace noise, bound {brief(statistic.bound)} for each person"
+    return "discrete Laplace noise, bound for each person found privately"
+
+
+def _lines(number: int, release: dict[str, Any]) -> Iterator[str]:
+    delta = f", delta {brief(release['delta'])}" if release["delta"] else ""
+    stored = ", stored already" if release["stored"] else ""
+    yield f"Release {number} of {', '.join(release['tables'])}: epsilon {brief(release['epsilon'])}{delta}{stored}"
+    yield f"  Unit: one {release['unit']}"
+    if days := release["days"]:
+        halved = "; run at half the epsilon, as it joins up a person's days" if release["halved"] else ""
+        yield f"  Paid on each of {len(days)} days, {days[0]} to {days[-1]}{halved}"
+    if release["groups"] not in (None, 1):
+        yield f"  Groups: {release['groups']:,}, from public keys"
+    for each in release["mechanisms"]:
+        yield f"  {each['of']}: epsilon {each['epsilon']:.3g}, {each['method']}"
+    for sql in release["sql"]:
+        yield "  Bounded SQL (the lists of groups are filled in when it runs):"
+        yield from (f"    {line}" for line in textwrap.wrap(sql, 110, break_long_words=False, break_on_hyphens=False))

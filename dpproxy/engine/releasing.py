@@ -1,0 +1,221 @@
+"""Making one release: each of its queries on the upstream, and the mechanism that takes the result.
+
+Requires: the release's cost is already debited.
+Guarantees: the result is DP for the allotment's total. What a query returns goes to a mechanism and nowhere else, and
+every other input (groups, bounds, candidates) is public or was released by an earlier step.
+"""
+
+import asyncio
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import product
+
+from dpproxy.cost import Cost
+from dpproxy.engine.estimates import write_value
+from dpproxy.engine.noisy import NoisyRelease
+from dpproxy.engine.upstream import Reader
+from dpproxy.errors import SqlError, past_limit
+from dpproxy.mechanisms import bounds, keys, ladders, ranks, variety
+from dpproxy.mechanisms.bounds import NoisySums
+from dpproxy.mechanisms.noise import Noise
+from dpproxy.plan.domains import Domain
+from dpproxy.plan.nodes import Col, Const, Expr, Select, Values
+from dpproxy.plan.pricing import Allotment
+from dpproxy.plan.ranges import Range
+from dpproxy.plan.releases import ReleasePlan
+from dpproxy.plan.statistics import Choice, Measure, Variety
+from dpproxy.rewrite.bounded import RANK_UNIT, BoundedSql, domain_sql
+from dpproxy.rewrite.printer import ReleasedRows, Row
+
+_FINE_SHARE = Fraction(1, 5)
+
+
+@dataclass
+class ReleaseMaker:
+    plan: ReleasePlan
+    allotment: Allotment
+    reader: Reader
+    noise: Noise
+    released: ReleasedRows
+    listed: Mapping[Domain, list[Row]]
+    max_groups: int
+
+    def __post_init__(self) -> None:
+        self.sql = BoundedSql(self.plan, self.released)
+        self.people_per_key: int | None = None
+
+    async def make(self) -> NoisyRelease:
+        plan, shares = self.plan, self.allotment.statistics
+        groups = await self._groups()
+        sums = await self._sums(groups)
+        for each in plan.statistics:
+            if isinstance(each, Variety):
+                sums[each.name] = await self._distinct(each, groups, shares[each.name])
+        public = any(domain.query for domain in plan.domains)
+        release = NoisyRelease(list(plan.key_names), groups, sums, {}, public, self.people_per_key)
+        choices = {
+            s.name: await self._choose(s, release, shares[s.name]) for s in plan.statistics if isinstance(s, Choice)
+        }
+        spent, allowed = self.noise.spent, self.allotment.total
+        if spent.epsilon > allowed.epsilon or spent.delta > allowed.delta:
+            raise AssertionError("the mechanisms spent more than was debited")
+        return replace(release, choices=choices)
+
+    async def _groups(self) -> list[Row]:
+        parts = []
+        for domain in self.plan.domains:
+            if domain.query is None:
+                values = [self.plan.keys[position] for position in domain.positions]
+                rows, self.people_per_key = await self._select(values, (), self.allotment.keys)
+            else:
+                rows = self.listed[domain] if domain in self.listed else await self._list(domain.query)
+            parts.append(rows)
+        if math.prod(map(len, parts)) > self.max_groups:
+            raise self._too_many()
+        places = [position for domain in self.plan.domains for position in domain.positions]
+        order = sorted(range(len(places)), key=places.__getitem__)
+        return [tuple(flat[i] for i in order) for flat in (sum(rows, ()) for rows in product(*parts))]
+
+    async def _list(self, query: Select) -> list[Row]:
+        rows = await self.reader.rows(domain_sql(query, self.released, self.max_groups + 1))
+        if len(rows) > self.max_groups:
+            raise self._too_many()
+        return rows
+
+    async def _select(
+        self, values: Sequence[Expr], conditions: Sequence[Expr], epsilon: Fraction
+    ) -> tuple[list[Row], int]:
+        """The selected keys in the order of their values, which is no longer the upstream's order."""
+        cost = Cost(epsilon, self.allotment.delta_each)
+        rule = keys.key_rule(cost, self.plan.is_fixed(*values))
+        self.noise.spend(cost)
+        selected: list[Row] = []
+        async for batch in self.reader.batches(self.sql.key_weights(values, conditions, rule)):
+            if len(selected) <= self.max_groups:
+                selected += keys.passing(self.noise, [(row[:-1], int(row[-1] or 0)) for row in batch], rule)
+        if len(selected) > self.max_groups:
+            raise self._too_many()
+        columns = tuple(Col(value.type.base) for value in values)
+        rows = tuple(
+            tuple(Const(text, col.type) for text, col in zip(row, columns, strict=True))
+            for row in sorted(selected, key=repr)
+        )
+        return await self._list(Select(Values(columns, rows), columns)), rule.people
+
+    async def _sums(self, groups: list[Row]) -> dict[str, NoisySums]:
+        measures = self.plan.measures
+        rows = await self.reader.rows(self.sql.totals(groups)) if measures and groups else []
+
+        def release() -> dict[str, NoisySums]:
+            cells: list[list[list[bounds.Cell]]] = [[[] for _ in groups] for _ in measures]
+            for group, measure, text in rows:
+                numbers = _numbers(text)
+                cells[int(measure or 0)][int(group or 0)] = list(
+                    zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
+                )
+            return {measure.name: self._sum(measure, each) for measure, each in zip(measures, cells, strict=True)}
+
+        return await asyncio.to_thread(release)
+
+    def _sum(self, measure: Measure, cells: list[list[bounds.Cell]]) -> NoisySums:
+        epsilon = self.allotment.statistics[measure.name]
+        if measure.kind == "presence":
+            return bounds.sum_clipped(self.noise, cells, 0, 1, epsilon)
+        if measure.bound is not None:
+            return bounds.sum_within(self.noise, cells, measure.scale, measure.bound, epsilon)
+        return bounds.sum_unbounded(self.noise, cells, measure.scale, measure.kind != "sum", epsilon)
+
+    async def _distinct(self, statistic: Variety, groups: list[Row], epsilon: Fraction) -> NoisySums:
+        firsts: list[dict[int, int]] = [{} for _ in groups]
+        for group, depth, count in await self.reader.rows(self.sql.first_holders(statistic, groups)):
+            firsts[int(group or 0)][int(depth or 0)] = int(count or 0)
+        assert statistic.value
+        one_value = self.plan.is_fixed(statistic.value, *self.plan.keys)
+        return await asyncio.to_thread(variety.count_distinct, self.noise, firsts, epsilon, one_value)
+
+    async def _choose(self, choice: Choice, release: NoisyRelease, epsilon: Fraction) -> list[str | None]:
+        assert choice.value
+        size = release.sums[choice.size]
+        bound = math.ceil(size.bound)
+        cells: ladders.Ladder | list[str]
+        if isinstance(choice.candidates, Range):
+            cells = _ladder(choice.candidates, choice.value.type.name)
+        else:
+            if choice.candidates is None:
+                epsilon /= 2
+                rows, _ = await self._select([choice.value], choice.conditions, epsilon)
+            else:
+                rows = await self._list(choice.candidates)
+            cells = [text for (text,) in rows if text is not None]
+        span = cells.cells if isinstance(cells, ladders.Ladder) else range(len(cells))
+        for_fine = epsilon * _FINE_SHARE if isinstance(cells, ladders.Ladder) and cells.steps > 1 else Fraction(0)
+        reached = {
+            g: ranks.reachable_fraction(choice.fraction, float(size.values[g]), bound, len(span), epsilon - for_fine)
+            for g in (release.occupied if span else ())
+        }
+        fractions = {g: fraction for g, fraction in reached.items() if fraction is not None}
+        answers: list[str | None] = [None] * len(release.groups)
+        if not fractions:
+            return answers
+        groups, wanted, sensitivity = (
+            [release.groups[g] for g in fractions],
+            list(fractions.values()),
+            bound * RANK_UNIT,
+        )
+        histograms = await self._histograms(self.sql.histogram(choice, groups, bound, cells), len(groups))
+        if choice.kind == "mode":
+            chosen = await asyncio.to_thread(
+                ranks.choose_commonest, self.noise, histograms, len(span), sensitivity, epsilon
+            )
+        else:
+            chosen = await asyncio.to_thread(
+                ranks.choose_ranked, self.noise, histograms, wanted, span, sensitivity, epsilon - for_fine
+            )
+        if isinstance(cells, ladders.Ladder):
+            steps = [0] * len(groups)
+            if for_fine:
+                histograms = await self._histograms(
+                    self.sql.histogram(choice, groups, bound, cells, chosen), len(groups)
+                )
+                within = range(-cells.steps // 2, cells.steps // 2 + 1)
+                steps = await asyncio.to_thread(
+                    ranks.choose_ranked, self.noise, histograms, wanted, within, sensitivity, for_fine, 0
+                )
+            positions = (
+                min(max(cell * cells.steps + step, cells.low), cells.high)
+                for cell, step in zip(chosen, steps, strict=True)
+            )
+            texts = [write_value(cells.value(position), choice.value.type, _scale(choice)) for position in positions]
+        else:
+            texts = [cells[index] for index in chosen]
+        for g, text in zip(fractions, texts, strict=True):
+            answers[g] = text
+        return answers
+
+    async def _histograms(self, sql: str, count: int) -> list[ranks.Histogram]:
+        histograms: list[ranks.Histogram] = [{}] * count
+        for group, text in await self.reader.rows(sql):
+            numbers = _numbers(text)
+            histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
+        return histograms
+
+    def _too_many(self) -> SqlError:
+        return past_limit(
+            f"the statement would release more than {self.max_groups:,} groups", "Group more coarsely, or filter."
+        )
+
+
+def _numbers(text: str | None) -> list[int]:
+    return list(map(int, (text or "").split()))
+
+
+def _scale(choice: Choice) -> int | None:
+    return choice.candidates.scale if isinstance(choice.candidates, Range) else None
+
+
+def _ladder(span: Range, type_name: str) -> ladders.Ladder:
+    if type_name in ("date", "timestamp", "timestamptz"):
+        return ladders.moment_ladder(span.low, span.high, whole_days=type_name == "date")
+    return ladders.number_ladder(*((0, 86400) if type_name == "time" else (span.low, span.high)))

@@ -1,0 +1,1 @@
+"""Roles, budgets, debits and stored releases, in plain tables of schema dpproxy."""

@@ -1,0 +1,154 @@
+"""Having PostgreSQL resolve a statement's names and types, and evaluate its constants."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from dpproxy.errors import SqlError, State
+from dpproxy.mirror.link import Link, MirrorLostError
+from dpproxy.mirror.manager import Mirror
+from dpproxy.mirror.schema import BINDER
+from dpproxy.plan.nodes import Const
+from dpproxy.policy.types import BOOL, OPAQUE
+from dpproxy.wire import messages
+from dpproxy.wire.messages import Message
+
+LINKS = 8
+_APPLY = b"""SELECT set_config('search_path', $1, true), set_config('TimeZone', $2, true),
+                    set_config('DateStyle', $3, true), set_config('IntervalStyle', $4, true)"""
+_READ_VIEW = b"""
+SELECT pg_get_viewdef(ev_class), ev_action::text FROM pg_rewrite WHERE ev_class = 'pg_temp.bound'::regclass"""
+_READ_TYPES = b"""
+SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'pg_temp.bound'::regclass AND attnum > 0 ORDER BY attnum"""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The session's settings that decide what a statement's text means."""
+
+    search_path: str
+    time_zone: str
+    date_style: str
+    interval_style: str
+
+
+@dataclass(frozen=True)
+class Bound:
+    columns: tuple[tuple[str, str], ...]
+    """The name and type of each result column."""
+    definition: str
+    """The statement with names resolved, constants typed and implicit casts written out."""
+    reads_exposed: bool
+
+
+class Binder:
+    """Works on connections of its own, as an unprivileged role, in transactions that are rolled back."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self.mirror = mirror
+        self._slots = asyncio.Semaphore(LINKS)
+        self._idle: list[Link] = []
+
+    async def bind(self, sql: str, parameter_types: Sequence[int], inlined: str, reading: Reading) -> Bound:
+        async with self._transaction(reading) as (link, begin):
+            replies = await link.exchange(
+                [*begin, messages.parse(b"", sql.encode(), parameter_types), messages.describe(b"S", b"")]
+            )
+            names = [
+                name.decode()
+                for reply in replies
+                if reply.kind == b"T"
+                for name, _ in messages.decode_columns(reply.body)
+            ]
+            listed = f"({', '.join(f'c{i}' for i in range(len(names)))})" if names else ""
+            try:
+                replies = await link.exchange([
+                    *messages.run(f"CREATE TEMP VIEW bound{listed} AS {inlined}".encode()),
+                    *_applying(Reading("pg_catalog", reading.time_zone, "ISO", "postgres")),
+                    *messages.run(_READ_VIEW),
+                    *messages.run(_READ_TYPES),
+                ])  # fmt: skip
+            except SqlError as error:
+                error.position = 0
+                raise
+        _, (definition, tree), *types = _rows(replies)
+        relations = set(map(int, re.findall(r" :relid (\d+)", tree or "")))
+        columns = tuple((name, kind or "") for name, (kind,) in zip(names, types, strict=True))
+        return Bound(columns, definition or "", not relations.isdisjoint(self.mirror.exposed))
+
+    async def evaluate(self, expressions: Sequence[str], reading: Reading) -> list[Const]:
+        """Evaluate expressions of a bound statement. An error is PostgreSQL's own, and no row can have caused it."""
+        if not expressions:
+            return []
+        constants = []
+        order = reading.date_style.partition(",")[2]
+        async with self._transaction(Reading("pg_catalog", reading.time_zone, f"ISO,{order}", "postgres")) as (
+            link,
+            begin,
+        ):
+            for start in range(0, len(expressions), 1000):
+                parse, bind, execute = messages.run(f"SELECT {', '.join(expressions[start : start + 1000])}".encode())
+                try:
+                    replies = await link.exchange(
+                        [*(() if start else begin), parse, bind, messages.describe(b"P", b""), execute]
+                    )
+                except SqlError as error:
+                    error.position = 0
+                    raise
+                [columns] = (messages.decode_columns(reply.body) for reply in replies if reply.kind == b"T")
+                for (_, oid), value in zip(columns, _rows(replies)[-1], strict=True):
+                    kind = self.mirror.types.get(oid, OPAQUE)
+                    constants.append(
+                        Const({"t": "true", "f": "false"}[value] if kind == BOOL and value else value, kind)
+                    )
+        return constants
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    @asynccontextmanager
+    async def _transaction(self, reading: Reading) -> AsyncIterator[tuple[Link, list[Message]]]:
+        async with self._slots:
+            link = await self._take()
+            try:
+                try:
+                    yield link, [*messages.run(b"BEGIN READ WRITE"), *_applying(reading)]
+                except SqlError:
+                    await self._give_back(link)
+                    raise
+                await self._give_back(link)
+            except MirrorLostError as lost:
+                past_limit = lost.error.state == State.PAST_LIMIT
+                raise (
+                    lost.error if past_limit else SqlError(State.FAILED, "the proxy's mirror restarted", "Try again.")
+                ) from None
+            finally:
+                if link not in self._idle:
+                    link.close()
+
+    async def _take(self) -> Link:
+        while self._idle:
+            link = self._idle.pop()
+            if link.is_alive():
+                return link
+            link.close()
+        timeout = str(round(self.mirror.policy.limits.mirror_time * 1000))
+        return await self.mirror.connect(
+            BINDER, {"client_encoding": "UTF8", "statement_timeout": timeout, "extra_float_digits": "3"}
+        )
+
+    async def _give_back(self, link: Link) -> None:
+        await link.exchange(messages.run(b"ROLLBACK"))
+        self._idle.append(link)
+
+
+def _applying(reading: Reading) -> list[Message]:
+    values = (reading.search_path, reading.time_zone, reading.date_style, reading.interval_style)
+    return messages.run(_APPLY, *(value.encode() for value in values))
+
+
+def _rows(replies: Sequence[Message]) -> list[list[str | None]]:
+    return [messages.decode_row(reply.body, "utf-8") for reply in replies if reply.kind == b"D"]

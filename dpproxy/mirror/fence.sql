@@ -1,0 +1,51 @@
+REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+CREATE SCHEMA dp;
+GRANT USAGE ON SCHEMA dp TO PUBLIC;
+
+-- The planner evaluates an immutable call, so a statement that reaches a table here fails even though it is empty.
+CREATE FUNCTION dp.tripwire() RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'an exposed table cannot be read in this way'
+        USING ERRCODE = '0A000', HINT = 'Read it with a SELECT statement of its own.';
+END $$;
+
+-- Stands in a portal that is bound but not yet paid for.
+CREATE FUNCTION dp.unanswered() RETURNS boolean VOLATILE LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'this portal has not been executed yet'
+        USING ERRCODE = '0A000', HINT = 'Send Execute before FETCH, or use DECLARE.';
+END $$;
+
+CREATE FUNCTION dp.margin(anyelement) RETURNS float8 VOLATILE LANGUAGE sql AS 'SELECT 0::float8';
+COMMENT ON FUNCTION dp.margin IS 'Half the width of the 95% interval of the noise in an aggregate.';
+
+CREATE TABLE dp.columns (
+    table_schema text, table_name text, column_name text, min text, max text,
+    is_public boolean, is_person boolean, has_public_values boolean
+);
+
+-- The proxy sets these variables from the ledger before each statement that names the view.
+CREATE VIEW dp.budget AS SELECT * FROM json_to_recordset(current_setting('dpproxy.budget')::json) AS budget(
+    role text, epsilon_limit numeric, epsilon_spent numeric, epsilon_left numeric,
+    delta_limit numeric, delta_spent numeric, delta_left numeric, epsilon_lifetime numeric, renews_at timestamptz
+);
+CREATE VIEW dp.daily_budget AS SELECT * FROM json_to_recordset(current_setting('dpproxy.daily_budget')::json) AS days(
+    day date, epsilon_spent numeric, epsilon_left numeric
+);
+CREATE VIEW dp.history AS SELECT * FROM json_to_recordset(current_setting('dpproxy.history')::json) AS history(
+    at timestamptz, query text, outcome text, epsilon numeric, delta numeric
+);
+GRANT SELECT ON ALL TABLES IN SCHEMA dp TO PUBLIC;
+
+-- Nothing that writes, signals another session or takes a lock that others would wait for.
+REVOKE USAGE ON LANGUAGE plpgsql, sql FROM PUBLIC;
+DO $$
+DECLARE
+    fenced regprocedure;
+BEGIN
+    FOR fenced IN SELECT oid FROM pg_proc WHERE proname ~
+        '^(lo_|loread|lowrite|pg_notify|pg_(try_)?advisory_(xact_)?lock|pg_(cancel|terminate)_backend|pg_logical_emit|pg_export_snapshot)'
+    LOOP
+        EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC', fenced);
+    END LOOP;
+END $$

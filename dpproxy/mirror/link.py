@@ -1,0 +1,107 @@
+"""One connection to the mirror, spoken message by message."""
+
+import asyncio
+import select
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dpproxy.errors import SqlError, State
+from dpproxy.wire import messages, scram
+from dpproxy.wire.messages import Message, Reader, int32
+from dpproxy.wire.stream import read_message
+
+MAX_ROW_BYTES = 16 * 2**20
+
+
+class MirrorLostError(Exception):
+    """The connection cannot be used again. `error` is what the client is told."""
+
+    def __init__(self, error: SqlError | None = None) -> None:
+        self.error = error or SqlError(State.SHUTDOWN, "the session's state was lost in a restart", "Connect again.")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    database: str
+    password: str
+
+    async def open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        if self.host.startswith("/"):
+            return await asyncio.open_unix_connection(f"{self.host}/.s.PGSQL.{self.port}")
+        return await asyncio.open_connection(self.host, self.port)
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.endpoint, self.reader, self.writer = endpoint, reader, writer
+        self.greeting: list[Message] = []
+        self.key = b""
+
+    @staticmethod
+    async def connect(endpoint: Endpoint, role: str, parameters: Mapping[str, str]) -> "Link":
+        link = Link(endpoint, *await endpoint.open())
+        try:
+            link.send([messages.startup({**parameters, "user": role, "database": endpoint.database})])
+            await link._log_in()
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def send(self, batch: Iterable[Message]) -> None:
+        self.writer.write(b"".join(message.encode() for message in batch))
+
+    async def read(self) -> Message:
+        try:
+            return await read_message(self.reader, MAX_ROW_BYTES)
+        except (OSError, EOFError):
+            raise MirrorLostError from None
+        except SqlError as error:
+            raise MirrorLostError(error) from None
+
+    async def exchange(self, batch: Iterable[Message]) -> list[Message]:
+        """Send the batch and a Sync, and return the replies. Raises the first error among them."""
+        self.send([*batch, messages.SYNC])
+        replies = []
+        while (reply := await self.read()).kind != b"Z":
+            replies.append(reply)
+        if failure := next((reply for reply in replies if reply.kind == b"E"), None):
+            raise messages.decode_error(failure.body, "utf-8")
+        return replies
+
+    async def cancel(self) -> None:
+        with suppress(OSError):
+            reader, writer = await self.endpoint.open()
+            writer.write(Message(b"", int32(messages.CANCEL_REQUEST) + self.key).encode())
+            await reader.read()
+            writer.close()
+
+    def is_alive(self) -> bool:
+        """Whether the server still holds its end open, though what it last said may be unread."""
+        if self.writer.is_closing():
+            return False
+        poller = select.poll()
+        poller.register(self.writer.get_extra_info("socket"), select.POLLIN)
+        return not poller.poll(0)
+
+    def close(self) -> None:
+        self.writer.close()
+
+    async def _log_in(self) -> None:
+        exchange = scram.ClientExchange(self.endpoint.password)
+        while (reply := await self.read()).kind != b"Z":
+            if reply.kind == b"E":
+                raise messages.decode_error(reply.body, "utf-8")
+            if reply.kind == b"K":
+                self.key = reply.body
+            elif reply.kind != b"R":
+                self.greeting.append(reply)
+            elif (code := Reader(reply.body).int32()) == messages.AUTH_SASL:
+                self.send([Message(b"p", scram.MECHANISM + b"\0" + int32(len(exchange.first)) + exchange.first)])
+            elif code == messages.AUTH_SASL_CONTINUE:
+                self.send([Message(b"p", exchange.answer(reply.body[4:]))])
+            elif code not in (messages.AUTH_OK, messages.AUTH_SASL_FINAL):
+                raise SqlError(State.FAILED, "the mirror must use trust or scram-sha-256 authentication")

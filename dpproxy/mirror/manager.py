@@ -1,0 +1,192 @@
+"""Starting the mirror or adopting the operator's, and keeping it ready for sessions."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from dpproxy.cluster import Cluster
+from dpproxy.errors import SqlError, State, UsageError
+from dpproxy.logs import log
+from dpproxy.mirror.link import Endpoint, Link, MirrorLostError
+from dpproxy.mirror.schema import ANALYSTS, BINDER, build_sql
+from dpproxy.plan.parse import FunctionKinds
+from dpproxy.policy.catalog import Catalog
+from dpproxy.policy.file import Policy
+from dpproxy.policy.types import KNOWN_TYPES, Type
+from dpproxy.quoting import identifier, literal
+
+SPARE_CONNECTIONS = 32
+_MARK = "dpproxy mirror"
+_CLUSTER_SETTINGS = {
+    "shared_buffers": "16MB",
+    "wal_level": "minimal",
+    "max_wal_senders": 0,
+    "max_wal_size": "64MB",
+    "min_wal_size": "32MB",
+    "autovacuum_naptime": "5s",
+    "log_min_messages": "fatal",
+    "log_min_error_statement": "panic",
+    "log_checkpoints": "off",
+}
+_DATABASE_SETTINGS = {
+    "temp_file_limit": "256MB",
+    "track_activities": "off",
+    "max_parallel_workers_per_gather": "0",
+    "jit": "off",
+    "default_transaction_read_only": "on",
+    "client_connection_check_interval": "1s",
+}
+_FUNCTION_KINDS = """
+SELECT array_agg(proname::text) FILTER (WHERE prokind IN ('a', 'w')), array_agg(proname::text) FILTER (WHERE proretset),
+       array_agg(proname::text) FILTER (WHERE provolatile = 'v') FROM pg_proc"""
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+
+class Mirror:
+    kinds: FunctionKinds
+    types: dict[int, Type]
+    exposed: set[int]
+    endpoint: Endpoint
+
+    def __init__(self, policy: Policy, catalog: Catalog) -> None:
+        self.policy, self.catalog = policy, catalog
+        self._cluster: Cluster | None = None
+        self._admin = policy.server.mirror
+        self._password = secrets.token_hex(24)
+        self._roles: set[str] = set()
+        self._repairs = asyncio.Lock()
+
+    def start(self) -> None:
+        if not self.policy.server.mirror:
+            limits = self.policy.limits
+            settings = {**_CLUSTER_SETTINGS, "max_connections": limits.connections + SPARE_CONNECTIONS}
+            self._cluster = Cluster(settings, limits.mirror_memory_mb)
+            self._admin = self._cluster.conninfo("template1")
+        try:
+            self._build()
+        except psycopg.Error as error:
+            raise UsageError(f"The mirror could not be set up: {error}") from None
+
+    def stop(self) -> None:
+        if self._cluster:
+            self._cluster.stop()
+
+    async def connect(self, role: str, parameters: Mapping[str, str]) -> Link:
+        try:
+            return await self._connect(role, parameters)
+        except (OSError, MirrorLostError, psycopg.Error, _NotServingError):
+            pass
+        try:
+            await self.repair()
+            return await self._connect(role, parameters)
+        except (OSError, MirrorLostError, psycopg.Error, _NotServingError, UsageError) as error:
+            log("mirror failed", logging.ERROR, cause=str(error))
+            raise SqlError(
+                State.FAILED, "the proxy's mirror is not available", "Try again; the operator's log has the cause."
+            ) from None
+
+    async def repair(self) -> None:
+        """Build the mirror again if it has stopped or lost its database."""
+        async with self._repairs:
+            if not await asyncio.to_thread(self._is_whole):
+                log("rebuilding the mirror", logging.WARNING)
+                await asyncio.to_thread(self.stop)
+                await asyncio.to_thread(self.start)
+
+    async def _connect(self, role: str, parameters: Mapping[str, str]) -> Link:
+        if role not in self._roles:
+            async with self._repairs:
+                if role not in self._roles:
+                    await asyncio.to_thread(self._admit, role)
+        try:
+            return await Link.connect(self.endpoint, role, parameters)
+        except SqlError as error:
+            if error.state.startswith(("28", "3D", "57")):
+                raise _NotServingError(error.message) from None
+            raise
+
+    def _is_whole(self) -> bool:
+        try:
+            with self._connect_admin(self.catalog.database) as connection:
+                connection.execute("SELECT 'dp.budget'::regclass")
+        except psycopg.Error:
+            return False
+        return True
+
+    def _connect_admin(self, database: str | None = None) -> Connection:
+        conninfo = make_conninfo(self._admin, dbname=database, options="-c default_transaction_read_only=off")
+        return psycopg.connect(conninfo, autocommit=True, client_encoding="UTF8", connect_timeout=5)
+
+    def _build(self) -> None:
+        name = identifier(self.catalog.database)
+        with self._connect_admin() as admin:
+            self._make_room(admin)
+            create = f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'"
+            collate, ctype = map(literal, self.catalog.locale)
+            try:
+                admin.execute(f"{create} LC_COLLATE {collate} LC_CTYPE {ctype}".encode())
+            except psycopg.errors.WrongObjectType:
+                log(
+                    "the upstream's locale is not installed here; constants in statements follow the C locale",
+                    logging.WARNING,
+                )
+                admin.execute(f"{create} LOCALE 'C'".encode())
+            admin.execute(f"COMMENT ON DATABASE {name} IS {literal(_MARK)}".encode())
+            for setting, value in {**_DATABASE_SETTINGS, "TimeZone": self.catalog.default_zone}.items():
+                admin.execute(f"ALTER DATABASE {name} SET {setting} = {literal(value)}".encode())
+            if not admin.execute("SELECT FROM pg_roles WHERE rolname = %s", [ANALYSTS]).rowcount:
+                admin.execute(f"CREATE ROLE {ANALYSTS}".encode())
+            self.endpoint = Endpoint(admin.info.host, admin.info.port, self.catalog.database, self._password)
+        self._roles.clear()
+        self._admit(BINDER)
+        with self._connect_admin(self.catalog.database) as database:
+            database.execute(build_sql(self.catalog).encode())
+            [kinds] = database.execute(_FUNCTION_KINDS)
+            self.kinds = FunctionKinds(*map(frozenset, kinds))
+            known = {**{name: Type(name) for base in KNOWN_TYPES for name in (base, f"{base}[]")}, **self.catalog.enums}
+            oids = database.execute("SELECT name::regtype::oid, name FROM unnest(%s::text[]) name", [list(known)])
+            tables = [table.sql for table in self.catalog.tables.values()]
+            self.exposed = {oid for (oid,) in database.execute("SELECT unnest(%s::text[])::regclass::oid", [tables])}
+            self.types = {oid: known[name] for oid, name in oids}
+
+    def _make_room(self, admin: Connection) -> None:
+        [(cluster_id, found, mark)] = admin.execute(
+            "SELECT system_identifier, datname, shobj_description(oid, 'pg_database')"
+            " FROM pg_control_system() LEFT JOIN pg_database ON datname = %s",
+            [self.catalog.database],
+        )
+        if cluster_id == self.catalog.cluster_id:
+            raise UsageError(
+                "server.mirror is in the upstream's own cluster, whose statistics count private rows. Use another."
+            )
+        if self._cluster:
+            admin.execute("DROP DATABASE IF EXISTS postgres")
+        elif found and mark != _MARK:
+            raise UsageError(
+                f'server.mirror already has a database "{found}" that dpproxy did not make. Use an empty cluster.'
+            )
+        admin.execute(f"DROP DATABASE IF EXISTS {identifier(self.catalog.database)} WITH (FORCE)".encode())
+
+    def _admit(self, role: str) -> None:
+        """Give the role an unprivileged login of the same name."""
+        with self._connect_admin() as admin:
+            existing = admin.execute(
+                "SELECT NOT rolsuper AND pg_has_role(oid, %s, 'member') FROM pg_roles WHERE rolname = %s",
+                [ANALYSTS, role],
+            ).fetchone()
+            if existing == (False,):
+                raise SqlError(State.NOT_AUTHORIZED, f'the mirror has a role "{role}" of its own', "Use another name.")
+            if not existing:
+                admin.execute(f"CREATE ROLE {identifier(role)} LOGIN IN ROLE {ANALYSTS}".encode())
+            verifier = admin.pgconn.encrypt_password(self._password.encode(), b"", b"scram-sha-256").decode()
+            admin.execute(f"ALTER ROLE {identifier(role)} PASSWORD {literal(verifier)}".encode())
+        self._roles.add(role)
+
+
+class _NotServingError(Exception):
+    """The mirror answered, but is starting up or has lost what was built in it."""

@@ -1,0 +1,61 @@
+"""The SQL that builds the mirror's database from the catalog."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+
+from dpproxy.policy.catalog import Catalog, Table
+from dpproxy.quoting import identifier, literal
+
+ANALYSTS, BINDER = "dpproxy_analysts", "dpproxy_binder"
+
+
+def is_reserved(role: str) -> bool:
+    return role in ("postgres", "public", "none", ANALYSTS, BINDER) or role.startswith("pg_")
+
+
+def build_sql(catalog: Catalog) -> str:
+    return ";\n".join([(files("dpproxy.mirror") / "fence.sql").read_text(encoding="utf-8"), *_statements(catalog)])
+
+
+def _statements(catalog: Catalog) -> Iterator[str]:
+    database = identifier(catalog.database)
+    yield f"REVOKE ALL ON DATABASE {database} FROM PUBLIC"
+    yield f"GRANT CONNECT ON DATABASE {database} TO {ANALYSTS}"
+    yield f"GRANT TEMPORARY ON DATABASE {database} TO {BINDER}"
+    enum_schemas = (name.partition('"."')[0] + '"' for name in catalog.enums)
+    for schema in sorted({*(identifier(schema) for schema, _ in catalog.tables), *enum_schemas}):
+        yield f"CREATE SCHEMA IF NOT EXISTS {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC"
+    for name, kind in catalog.enums.items():
+        yield f"CREATE TYPE {name} AS ENUM ({', '.join(map(literal, kind.labels or ()))})"
+    for table in catalog.tables.values():
+        yield from _table(table)
+    for table in catalog.tables.values():
+        for reference in table.foreign_keys:
+            target = catalog.tables.get(reference.table)
+            if target and _visible(table, reference.columns) and _visible(target, reference.key):
+                yield f"ALTER TABLE {table.sql} ADD FOREIGN KEY ({_list(reference.columns)}) REFERENCES {target.sql} ({_list(reference.key)})"
+
+
+def _table(table: Table) -> Iterator[str]:
+    columns = [column for column in table.columns if not column.hidden]
+    parts = [f"{identifier(c.name)} {c.mirror_type}{' NOT NULL' if c.not_null else ''}" for c in columns]
+    keys = (key for key in table.unique_keys if _visible(table, key))
+    parts += (f"{'PRIMARY KEY' if key == table.primary_key else 'UNIQUE'} ({_list(key)})" for key in keys)
+    yield f"CREATE TABLE {table.sql} ({', '.join(parts)})"
+    yield f"ALTER TABLE {table.sql} ENABLE ROW LEVEL SECURITY"
+    yield f"CREATE POLICY answered_by_dpproxy ON {table.sql} USING (dp.tripwire())"
+    yield f"GRANT SELECT ON {table.sql} TO PUBLIC"
+    yield f"COMMENT ON TABLE {table.sql} IS {literal(table.comment)}"
+    for column in columns:
+        yield f"COMMENT ON COLUMN {table.sql}.{identifier(column.name)} IS {literal(column.comment)}"
+        texts = ", ".join(map(literal, (*table.name, column.name, column.low, column.high)))
+        flags = (not table.is_private, column.name == table.person, bool(column.values or column.values_from))
+        yield f"INSERT INTO dp.columns VALUES ({texts}, {', '.join(map(str, flags))})"
+
+
+def _visible(table: Table, names: tuple[str, ...]) -> bool:
+    return all((column := table.column(name)) and not column.hidden for name in names)
+
+
+def _list(names: tuple[str, ...]) -> str:
+    return ", ".join(map(identifier, names))

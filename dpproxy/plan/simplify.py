@@ -1,0 +1,99 @@
+"""Rewrites that keep a statement's answer and come before it is judged."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import tzinfo
+from fractions import Fraction
+from typing import Any
+
+from dpproxy.plan import moments
+from dpproxy.plan.functions import call
+from dpproxy.plan.nodes import (
+    Aggregate,
+    Call,
+    Col,
+    Const,
+    Expr,
+    Extend,
+    Join,
+    LeftJoin,
+    Limit,
+    Node,
+    Select,
+    SetOp,
+    Values,
+)
+from dpproxy.plan.ranges import truncation_zone
+from dpproxy.plan.spans import allowed_spans, comparison
+from dpproxy.plan.walk import N, join, outputs, rebuild, walk
+
+
+def simplify(select: Select, zone: tzinfo | None) -> Select:
+    select = _tidy(select, zone)
+    while (pruned := _prune(select, {node for node in walk(select) if isinstance(node, Col)})) != select:
+        select = pruned
+    return select
+
+
+def is_empty(rel: Node) -> bool:
+    return isinstance(rel, Values) and not rel.rows
+
+
+def _prune(node: N, used: set[Col]) -> N:
+    """Drop the columns that nothing uses: they cost no budget and refuse no statement."""
+    result: Any = rebuild(node, lambda child: _prune(child, used))
+    match result:
+        case Extend() if result.added.column not in used:
+            result = result.input
+        case Aggregate():
+            aggregates = tuple(each for each in result.aggregates if each.column in used)
+            result = replace(result, aggregates=aggregates) if aggregates or result.keys else Join()
+        case SetOp("UNION ALL"):
+            kept = [i for i, col in enumerate(result.columns) if col in used]
+            branches = tuple(Select(b.input, tuple(b.outputs[i] for i in kept)) for b in result.branches)
+            result = SetOp(result.operator, branches, tuple(result.columns[i] for i in kept))
+        case Join():
+            result = join(result.inputs, result.conditions)
+    return result  # type: ignore[no-any-return]
+
+
+def _tidy(node: N, zone: tzinfo | None) -> N:
+    """Replace what provably has no row by an empty relation, and align comparisons with a column's grain."""
+    result: Any = rebuild(node, lambda child: _tidy(child, zone))
+    empty = False
+    match result:
+        case Join():
+            empty = any(map(is_empty, result.inputs)) or any(isinstance(c, Const) for c in result.conditions)
+            result = join(result.inputs, (part for c in result.conditions for part in _aligned(c, zone)))
+        case Limit():
+            empty = result.count == 0 or is_empty(result.input)
+        case Extend():
+            empty = is_empty(result.input)
+        case Aggregate():
+            empty = bool(result.keys) and is_empty(result.input)
+        case LeftJoin():
+            empty = is_empty(result.left)
+        case SetOp("UNION ALL"):
+            branches = tuple(branch for branch in result.branches if not is_empty(branch.input))
+            result, empty = replace(result, branches=branches), not branches
+    return Values(outputs(result), ()) if empty else result  # type: ignore[return-value]
+
+
+def _aligned(condition: Expr, zone: tzinfo | None) -> Iterable[Expr]:
+    """Restate a comparison with a truncated column as one of the column itself with the edge of a unit.
+
+    It can then use an index, and all the windows that select the same rows are spelt the same.
+    """
+    match comparison(condition):
+        case (Call("date_trunc", (Const(str(unit)), Col() as col, *_)) as subject, _, _) if (
+            col.source and col.source.grain == unit and truncation_zone(subject, zone) and zone
+        ):
+            spans = allowed_spans(col, [condition], zone)
+            if len(spans) == 1 and (moments.is_ordinary(spans[0].low) or moments.is_ordinary(spans[0].high)):
+                ends = ((">=", spans[0].low), ("<", spans[0].high + moments.TICK))
+                return [
+                    call(op, col, moments.constant(Fraction(at), col.type))
+                    for op, at in ends
+                    if moments.is_ordinary(at)
+                ]
+    return [condition]

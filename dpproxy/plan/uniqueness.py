@@ -1,0 +1,84 @@
+"""What is the same in all of one person's rows.
+
+Privacy rests on this: bounded SQL skips the steps across a person's rows or groups when there is only one.
+Requires: the catalog's unique keys hold, which the upstream enforces and the drift check confirms.
+"""
+
+from dataclasses import dataclass, field
+
+from dpproxy.plan.nodes import Aggregate, Call, Col, Expr, Extend, Join, LeftJoin, Limit, Over, Rel, Released, Scan
+from dpproxy.plan.walk import free_columns, outputs, uncast
+
+_EQUAL_MEANS_IDENTICAL = ("int2", "int4", "int8", "text", "varchar", "uuid", "date", "bool")
+
+
+@dataclass
+class _Known:
+    equal: set[Col] = field(default_factory=set)
+    """Columns whose values in one person's rows compare equal and are not NULL."""
+    fixed: set[Col] = field(default_factory=set)
+    """Columns whose values in one person's rows are identical."""
+
+    def pin(self, value: Expr) -> None:
+        if isinstance(value, Col):
+            self.equal.add(value)
+            self.fixed |= {value} if value.type.name in _EQUAL_MEANS_IDENTICAL else set()
+
+    def settles(self, value: Expr) -> bool:
+        return uncast(value) in self.equal or free_columns(value) <= self.fixed
+
+
+def per_person(rel: Rel, owner: Expr) -> tuple[frozenset[Col], bool]:
+    """The columns that are identical in all rows with one owner, and whether an owner has at most one row."""
+    known = _Known()
+    known.pin(owner)
+    single = _is_single(rel, known)
+    return frozenset(known.fixed), single
+
+
+def _is_single(rel: Rel, known: _Known) -> bool:
+    """Whether at most one row agrees with what is known. Adds to `known` what follows for the relation's columns."""
+    single = False
+    if isinstance(rel, Join):
+        before = -1
+        while before < (before := len(known.equal) + len(known.fixed)):
+            for condition in rel.conditions:
+                if isinstance(condition, Call) and condition.name == "=":
+                    for mine, theirs in (condition.args, condition.args[::-1]):
+                        if mine.type.matches(theirs.type) and known.settles(theirs):
+                            known.pin(uncast(mine))
+            single = all([_is_single(each, known) for each in rel.inputs])  # noqa: C419 - every input must be visited
+        return single
+    if not free_columns(rel) <= known.fixed:
+        return False
+    match rel:
+        case Scan():
+            single = any(all(rel.col(name) in known.equal for name in key) for key in rel.table.unique_keys)
+        case LeftJoin():
+            left = _is_single(rel.left, known)
+            # The ON conditions hold only where there is a match, so nothing that they pin is kept.
+            matched = _Known(set(known.equal), set(known.fixed))
+            if free_columns(rel.right) <= known.fixed and _is_single(rel.right, matched):
+                known.fixed |= set(outputs(rel.right))
+                single = left
+        case Extend():
+            single, value = _is_single(rel.input, known), rel.added.value
+            if isinstance(value, Over):
+                numbered = value.call.name == "row_number" and rel.added.column in known.equal
+                single |= numbered and all(map(known.settles, value.partition))
+            elif free_columns(value) <= known.fixed:
+                known.fixed.add(rel.added.column)
+        case Aggregate():
+            inner = _Known(set(), known.fixed & free_columns(rel))
+            for key in rel.keys:
+                if key.column in known.equal:
+                    inner.pin(key.value)
+            _is_single(rel.input, inner)
+            single = all(key.column in known.equal or inner.settles(key.value) for key in rel.keys)
+        case Limit():
+            single = rel.count == 1 and not rel.with_ties
+        case Released():
+            single = not rel.grouped
+    if single:
+        known.fixed |= set(outputs(rel))
+    return single

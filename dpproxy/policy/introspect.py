@@ -1,0 +1,133 @@
+"""Reading table definitions from PostgreSQL's catalog. No row of a table is read."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+
+from dpproxy.errors import UsageError
+from dpproxy.policy.catalog import Column, Reference, Table, TableName
+from dpproxy.policy.types import KNOWN_TYPES, OPAQUE, Type
+from dpproxy.quoting import identifier
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+OLDEST_SERVER = 14
+
+_TABLES = """
+SELECT n.nspname, c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_'
+  AND n.nspname NOT IN ('information_schema', 'dpproxy') AND (%s OR NOT c.relispartition)
+ORDER BY 1, 2"""
+
+_COLUMNS = """
+WITH RECURSIVE typed AS (
+    SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute
+    WHERE attrelid = %(table)s AND attnum > 0 AND NOT attisdropped
+  UNION ALL
+    SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type t ON t.oid = type WHERE typtype = 'd')
+SELECT a.attname, a.attnotnull, col_description(a.attrelid, a.attnum), n.nspname, t.typname,
+       format_type(t.oid, modifier),
+       CASE t.typtype WHEN 'e' THEN
+           ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
+       CASE WHEN c.collname <> 'default' THEN ARRAY[cn.nspname::text, c.collname::text] END,
+       c.collisdeterministic IS FALSE
+FROM typed JOIN pg_attribute a ON a.attrelid = %(table)s AND a.attnum = typed.attnum
+JOIN pg_type t ON t.oid = type AND t.typtype <> 'd' JOIN pg_namespace n ON n.oid = t.typnamespace
+LEFT JOIN pg_collation c ON c.oid = a.attcollation LEFT JOIN pg_namespace cn ON cn.oid = c.collnamespace
+ORDER BY a.attnum"""
+
+_NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY k(number, place)
+                  JOIN pg_attribute ON attrelid = {table} AND attnum = number ORDER BY place)"""
+
+# An index does not cover a table's inheritance children, and a partial or invalid one proves nothing.
+_UNIQUE_KEYS = f"""
+SELECT indisprimary, {_NAMES.format(numbers="(indkey::int2[])[0:indnkeyatts - 1]", table="indrelid")}
+FROM pg_index JOIN pg_class c ON c.oid = indrelid
+WHERE indrelid = %(table)s AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+  AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = indrelid))
+ORDER BY 1 DESC, 2"""
+
+_FOREIGN_KEYS = f"""
+SELECT {_NAMES.format(numbers="conkey", table="conrelid")}, n.nspname, c.relname,
+       {_NAMES.format(numbers="confkey", table="confrelid")}
+FROM pg_constraint JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE conrelid = %(table)s AND contype = 'f' AND convalidated AND NOT c.relispartition ORDER BY 1, 2, 3"""
+
+# One row for each oid in $1, with a hash of everything above that a plan relies on.
+SIGNATURES = """
+SELECT t.oid, md5(concat_ws('|',
+    (SELECT ROW(relnamespace::regnamespace, relname, relkind = 'p' OR NOT EXISTS (
+        SELECT FROM pg_inherits WHERE inhparent = t.oid)) FROM pg_class WHERE oid = t.oid),
+    ARRAY(SELECT ROW(attname, atttypid, atttypmod, attcollation, attnotnull,
+                     ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY enumsortorder))
+          FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+    ARRAY(SELECT DISTINCT ROW(indkey, indnkeyatts)::text FROM pg_index
+          WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL ORDER BY 1),
+    ARRAY(SELECT ROW(conkey, confrelid, confkey)::text FROM pg_constraint
+          WHERE conrelid = t.oid AND contype = 'f' AND convalidated ORDER BY 1)))
+FROM unnest($1::oid[]) t(oid)"""
+
+
+@contextmanager
+def connect_upstream(conninfo: str) -> Iterator[Connection]:
+    try:
+        connection = psycopg.connect(conninfo, autocommit=True, client_encoding="UTF8", connect_timeout=10)
+    except psycopg.Error as error:
+        raise UsageError(f"Cannot connect to the upstream: {str(error).strip()}") from None
+    with connection:
+        if connection.info.server_version < OLDEST_SERVER * 10000:
+            raise UsageError(f"The upstream must run PostgreSQL {OLDEST_SERVER} or newer.")
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            raise UsageError(f"The upstream database's encoding is {encoding}; dpproxy needs UTF8.")
+        connection.execute("SET search_path = pg_catalog; SET DateStyle = ISO; SET IntervalStyle = postgres")
+        yield connection
+
+
+def list_tables(connection: Connection, with_partitions: bool) -> dict[TableName, int]:
+    return {(schema, name): oid for schema, name, oid in connection.execute(_TABLES, [with_partitions])}
+
+
+def read_table(connection: Connection, name: TableName, oid: int) -> Table:
+    keys = connection.execute(_UNIQUE_KEYS, {"table": oid}).fetchall()
+    [(comment,)] = connection.execute("SELECT obj_description(%s, 'pg_class')", [oid])
+    return Table(
+        name=name,
+        oid=oid,
+        columns=tuple(_column(*row) for row in connection.execute(_COLUMNS, {"table": oid})),
+        primary_key=next((tuple(columns) for primary, columns in keys if primary), ()),
+        unique_keys=tuple(dict.fromkeys(tuple(columns) for _, columns in keys)),
+        foreign_keys=tuple(
+            Reference(tuple(columns), (schema, table), tuple(key))
+            for columns, schema, table, key in connection.execute(_FOREIGN_KEYS, {"table": oid})
+        ),
+        comment=comment,
+    )
+
+
+def read_signatures(connection: Connection, oids: list[int]) -> dict[int, str]:
+    return dict(psycopg.RawCursor(connection).execute(SIGNATURES, [oids]).fetchall())
+
+
+def _column(
+    name: str,
+    not_null: bool,
+    comment: str | None,
+    type_schema: str,
+    type_name: str,
+    spelling: str,
+    labels: list[str] | None,
+    collation: list[str] | None,
+    loose_equality: bool,
+) -> Column:
+    if labels is not None:
+        enum = identifier(type_schema, type_name)
+        return Column(name, Type(enum, labels=tuple(labels)), enum, not_null, comment)
+    if type_schema != "pg_catalog":
+        return Column(name, OPAQUE, "text", not_null, comment)
+    if type_name not in KNOWN_TYPES or loose_equality:
+        return Column(name, OPAQUE, spelling, not_null, comment)
+    modifiers = () if type_name == "interval" else tuple(map(int, re.findall(r"-?\d+", spelling)))
+    kind = Type(type_name, modifiers, collation=(collation[0], collation[1]) if collation else None)
+    return Column(name, kind, spelling, not_null, comment)

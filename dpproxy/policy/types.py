@@ -1,0 +1,59 @@
+"""The SQL types that a plan can compute with."""
+
+from dataclasses import dataclass
+
+from dpproxy.quoting import identifier
+
+INTEGER_BITS = {"int2": 16, "int4": 32, "int8": 64}
+_FAMILIES = {
+    **dict.fromkeys(INTEGER_BITS, "integer"),
+    **dict.fromkeys(("float4", "float8"), "float"),
+    **dict.fromkeys(("text", "varchar", "bpchar"), "text"),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), "moment"),
+}
+KNOWN_TYPES = frozenset({*_FAMILIES, "bool", "numeric", "time", "interval", "uuid", "jsonb"})
+
+
+@dataclass(frozen=True)
+class Type:
+    """`name` is one of KNOWN_TYPES, an enum's quoted name, an array of either, or "opaque".
+
+    An opaque value is carried as its text. It can be counted and tested for NULL, and nothing else.
+    """
+
+    name: str
+    modifiers: tuple[int, ...] = ()
+    labels: tuple[str, ...] | None = None
+    collation: tuple[str, str] | None = None
+
+    @property
+    def family(self) -> str:
+        """Types of one family compare with each other without a cast."""
+        return _FAMILIES.get(self.name, self.name)
+
+    def matches(self, other: "Type") -> bool:
+        """Whether a value of one type equals at most one value of the other, as it must where a key is matched."""
+        names = {self.name, other.name}
+        return "opaque" not in names and (len(names) == 1 or names <= {*INTEGER_BITS} or names == {"text", "varchar"})
+
+    @property
+    def is_number(self) -> bool:
+        return self.family in ("integer", "float", "numeric")
+
+    @property
+    def base(self) -> "Type":
+        return Type(self.name, (), self.labels, self.collation) if self.modifiers else self
+
+    @property
+    def sql(self) -> str:
+        modifiers = f"({','.join(map(str, self.modifiers))})" if self.modifiers else ""
+        return "text" if self.name == "opaque" else self.name + modifiers
+
+    @property
+    def collate(self) -> str:
+        return f" COLLATE {identifier(*self.collation)}" if self.collation else ""
+
+
+BOOL, INT4, INT8, FLOAT8, NUMERIC = Type("bool"), Type("int4"), Type("int8"), Type("float8"), Type("numeric")
+TEXT, DATE, TIMESTAMP, TIMESTAMPTZ = Type("text"), Type("date"), Type("timestamp"), Type("timestamptz")
+INTERVAL, OPAQUE = Type("interval"), Type("opaque")

@@ -1,0 +1,69 @@
+"""A pool of PostgreSQL connections that connects on demand.
+
+psycopg's own pool reconnects in the background with a growing delay. Here a dead server must fail a statement at
+once, and a restarted one must serve the very next statement.
+"""
+
+import asyncio
+import select
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from dpproxy.errors import SqlError
+
+Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+
+
+class Pool:
+    def __init__(self, conninfo: str, size: int, setup: str) -> None:
+        self.conninfo, self.setup = conninfo, setup
+        self._slots = asyncio.Semaphore(size)
+        self._idle: list[Connection] = []
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        async with self._slots:
+            connection = await self._take()
+            reusable = False
+            try:
+                yield connection
+                reusable = True
+            except SqlError:
+                reusable = True
+                raise
+            finally:
+                if reusable and connection.info.transaction_status == TransactionStatus.IDLE:
+                    self._idle.append(connection)
+                else:
+                    await connection.close()
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().close()
+
+    async def _take(self) -> Connection:
+        while self._idle:
+            connection = self._idle.pop()
+            # A server says nothing to an idle connection unless it is closing it.
+            poller = select.poll()
+            poller.register(connection.fileno(), select.POLLIN)
+            if not poller.poll(0):
+                return connection
+            await connection.close()
+        connection = await psycopg.AsyncConnection.connect(
+            self.conninfo,
+            autocommit=True,
+            client_encoding="UTF8",
+            connect_timeout=5,
+            fallback_application_name="dpproxy",
+        )
+        try:
+            await connection.execute(self.setup.encode())
+        except BaseException:
+            await connection.close()
+            raise
+        return connection

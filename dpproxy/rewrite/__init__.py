@@ -1,0 +1,1 @@
+"""Printing plans as total, bounded SQL for the upstream. No I/O."""

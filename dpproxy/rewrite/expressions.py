@@ -1,0 +1,218 @@
+"""Printing expressions. Whatever is printed can stand as an operand with no further parentheses."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
+
+from dpproxy.errors import revealing, unsupported
+from dpproxy.plan import moments
+from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS
+from dpproxy.plan.functions import COMPARISONS, VARIADIC, find_form
+from dpproxy.plan.nodes import (
+    Agg,
+    Among,
+    Bound,
+    Call,
+    Case,
+    Cast,
+    Col,
+    Const,
+    Exists,
+    Expr,
+    InList,
+    Over,
+    Scalar,
+    SortKey,
+)
+from dpproxy.plan.ranges import Ranges, type_range
+from dpproxy.policy.types import NUMERIC
+from dpproxy.quoting import array_literal, literal
+from dpproxy.rewrite.guards import MAX_TEXT, Operand, between, canonical, cast, guard, let, narrow
+
+Names = Mapping[Col, str]
+_SLOT = re.compile(r"\{(\d)(?::(\w+))?\}")
+
+
+class Mode(Enum):
+    PLAIN = auto()
+    """For statements over public tables alone: PostgreSQL's own operations, errors included."""
+    TOTAL = auto()
+    """For post-processing: nothing raises."""
+    PRIVATE = auto()
+    """Beside private rows: nothing raises, and no value depends on the order in which rows are met."""
+
+
+class ExpressionPrinter:
+    def __init__(self, mode: Mode, subquery: Callable[[Exists | Among | Scalar, Names], str]) -> None:
+        self.mode, self.subquery = mode, subquery
+        self.ranges = Ranges()
+
+    def sql(self, expr: Expr, names: Names) -> str:
+        match expr:
+            case Col():
+                return names[expr]
+            case Const():
+                return f"{literal(expr.value)}::{expr.type.base.sql}"
+            case Call():
+                return self._variadic(expr, names) if expr.name in VARIADIC else self._call(expr, names)
+            case Cast():
+                x = self.operand(expr.arg, names)
+                return f"{x.sql}::{expr.type.sql}" if self.mode is Mode.PLAIN else cast(x, expr.type)
+            case Case():
+                whens, results = ([self.sql(part, names) for part in parts] for parts in (expr.whens, expr.results))
+                arms = " ".join(f"WHEN {when} THEN {result}" for when, result in zip(whens, results, strict=False))
+                return f"CASE {arms} ELSE {results[-1]} END"
+            case InList():
+                return f"({self.sql(expr.arg, names)} = ANY ({array_literal(expr.values)}::{expr.element.base.sql}[]))"
+            case Exists() | Among() | Scalar():
+                return self.subquery(expr, names)
+        raise AssertionError(f"{type(expr).__name__} cannot be printed here")
+
+    def operand(self, expr: Expr, names: Names) -> Operand:
+        return Operand(self.sql(expr, names), expr.type, self.ranges.of(expr), _is_tame(expr))
+
+    def key(self, expr: Expr, names: Names) -> str:
+        """An expression that rows are grouped or ranked by."""
+        return canonical(self.operand(expr, names)) if self.mode is Mode.PRIVATE else self.sql(expr, names)
+
+    def order(self, keys: Iterable[SortKey], names: Names, tie_breakers: Iterable[Col] = ()) -> str:
+        """With every column in use as a tie breaker, rows that still tie are alike in all that matters."""
+        items = [_sort_item(self.sql(key.value, names), key) for key in keys]
+        for col in tie_breakers if self.mode is not Mode.PLAIN else ():
+            exact = col.type.family in ("integer", "moment", "bool", "uuid") or (
+                col.type.name == "numeric" and col.type.modifiers
+            )
+            # An output function shows the differences that comparison ignores, such as 1.0 against 1.00.
+            items.append(names[col] if exact else f'{names[col]} IS NULL, concat({names[col]}) COLLATE "C"')
+        return f" ORDER BY {', '.join(items)}" if items else ""
+
+    def aggregate(self, agg: Agg, names: Names, over: str = "") -> str:
+        if agg.margin:
+            return "min(0::float8)"
+        if agg.name in COLLECTING and self.mode is Mode.PRIVATE:
+            raise revealing(f"{agg.name} would list the values of individuals", "Use GROUP BY with count(*) instead.")
+        operands = [self.operand(arg, names) for arg in agg.args]
+        finish: Callable[[str], str] = str
+        if self.mode is Mode.PRIVATE and (agg.distinct or agg.name in ("min", "max", "mode", *PERCENTILES)):
+            operands[0] = Operand(canonical(operands[0]), operands[0].type, operands[0].span)
+        args = [x.sql for x in operands]
+        if self.mode is not Mode.PLAIN:
+            args, finish = _total_arguments(agg, operands)
+        if agg.name in ("min", "max", "mode", *PERCENTILES) and agg.type.collation:
+            args[0], finish = f"({args[0]}{agg.type.collate})", '({} COLLATE "default")'.format
+        if agg.name in ("mode", *PERCENTILES):
+            fraction = f"{literal(agg.fraction)}::float8" if agg.fraction else ""
+            head = (
+                f"{agg.name}({fraction}) WITHIN GROUP (ORDER BY {args[0]}{' DESC' if agg.order[0].descending else ''})"
+            )
+        else:
+            order = f" ORDER BY {', '.join(args)}" if agg.name in PAIRS else self.order(agg.order, names)
+            listed = ", ".join(args) or ("*" if agg.name == "count" else "")
+            head = f"{agg.name}({'DISTINCT ' if agg.distinct else ''}{listed}{order})"
+        return finish(head + (f" FILTER (WHERE {self.sql(agg.filter, names)})" if agg.filter else "") + over)
+
+    def window(self, over: Over, names: Names, columns: Iterable[Col]) -> str:
+        frame, positional = over.frame, over.call.name in POSITIONAL
+        by_value = bool(frame and frame.unit != "ROWS" and (frame.start.offset or frame.end.offset or frame.exclude))
+        if positional and by_value and self.mode is Mode.PRIVATE:
+            raise unsupported(f"{over.call.name} over a RANGE or GROUPS frame with offsets", "Use a ROWS frame.")
+        # Ranks and frames of whole peer groups treat ties alike. Everything else needs them broken.
+        break_ties = (
+            (positional or bool(frame and frame.unit == "ROWS")) and not by_value and over.call.name not in RANKS
+        )
+        if break_ties and frame and frame.exclude in ("GROUP", "TIES") and self.mode is not Mode.PLAIN:
+            raise unsupported(f"a ROWS frame with EXCLUDE {frame.exclude}", "Use a GROUPS frame.")
+        order = self.order(over.order, names, columns if break_ties else ())
+        if frame and frame.unit == "RANGE" and (frame.start.offset or frame.end.offset) and self.mode is not Mode.PLAIN:
+            x = self.operand(over.order[0].value, names)
+            name = {"moment": "addend", "numeric": "finite", "interval": "span"}.get(x.type.family)
+            order = f" ORDER BY {_sort_item(guard(name, x) if name else x.sql, over.order[0])}"
+        extent = ""
+        if not over.order and (frame is None or frame.unit != "ROWS") and not by_value:
+            extent = " ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
+        elif frame:
+            extent = f" {frame.unit} BETWEEN {self._bound(frame.start)} AND {self._bound(frame.end)}"
+            extent += f" EXCLUDE {frame.exclude}" if frame.exclude else ""
+        partition = f"PARTITION BY {', '.join(self.sql(p, names) for p in over.partition)}" if over.partition else ""
+        return self.aggregate(over.call, names, f" OVER ({partition}{order}{extent})")
+
+    def _bound(self, bound: Bound) -> str:
+        if bound.offset is None:
+            return bound.side if bound.side == "CURRENT ROW" else f"UNBOUNDED {bound.side}"
+        if bound.offset.type.name == "interval" and not _is_tame(bound.offset):
+            raise unsupported("a window frame of more than 1,000 years")
+        return f"{self.sql(bound.offset, {})} {bound.side}"
+
+    def _variadic(self, expr: Call, names: Names) -> str:
+        operands = [self.operand(arg, names) for arg in expr.args]
+        args = [x.sql for x in operands]
+        if expr.name in ("and", "or"):
+            return "(" + f" {expr.name.upper()} ".join(args) + ")"
+        if expr.name == "array":
+            return f"(ARRAY[{', '.join(args)}])"
+        if expr.name.startswith("concat") and self.mode is not Mode.PLAIN:
+            args = [guard("short", x) if x.type.name in ("text", "varchar") else x.sql for x in operands]
+        return f"{expr.name}({', '.join(args)})"
+
+    def _call(self, expr: Call, names: Names) -> str:
+        form = find_form(expr.name, expr.args)
+        operands = [self.operand(arg, names) for arg in expr.args]
+        collate = next((x.type.collate for x in operands if x.type.collation), "")
+        if collate and expr.name in COMPARISONS:
+            operands = [Operand(f"({x.sql}{collate})", x.type) for x in operands]
+        fits = (
+            form.narrow and expr.type.family == "integer" and self.ranges.unchecked(expr).within(type_range(expr.type))
+        )
+        template = form.plain if fits or self.mode is Mode.PLAIN else form.total
+        uses = _SLOT.findall(template)
+        slots = list(dict.fromkeys(uses))
+        values = [guard(name, operands[int(i)]) if name else operands[int(i)].sql for i, name in slots]
+
+        def fill(*filled: str) -> str:
+            return _SLOT.sub(lambda slot: filled[slots.index((slot[1], slot[2] or ""))], template)
+
+        text = let(values, fill) if len(uses) > len(slots) else fill(*values)
+        return narrow(text, expr.type) if form.narrow and not fits and self.mode is not Mode.PLAIN else text
+
+
+def _sort_item(sql: str, key: SortKey) -> str:
+    return f"{sql}{key.value.type.collate}{' DESC' if key.descending else ''} NULLS {'FIRST' if key.nulls_first else 'LAST'}"
+
+
+def _is_tame(expr: Expr) -> bool:
+    """Whether a text is short, or a moment or an interval ordinary, whatever the rows hold."""
+    if not isinstance(expr, Const):
+        guarded = isinstance(expr, Cast) or (isinstance(expr, Call) and expr.name not in (*VARIADIC, "nullif"))
+        return guarded and expr.type.family == "moment"
+    if expr.type.name == "interval":
+        fields = moments.interval_fields(expr.value)
+        return fields is not None and abs(fields[0]) * 31 + abs(fields[1]) + abs(fields[2]) / moments.DAY < 366000
+    if expr.type.family == "moment":
+        return moments.seconds(expr.value or "") is not None
+    return len(expr.value or "") <= MAX_TEXT
+
+
+def exact_number(x: Operand) -> str:
+    """The value as an integer or a numeric that can be summed without overflow or rounding."""
+    if x.type.family == "float":
+        return guard("finite", Operand(f"{x.sql}::numeric", NUMERIC))
+    return x.sql if x.type.family == "integer" else guard("number", x)
+
+
+def _total_arguments(agg: Agg, operands: list[Operand]) -> tuple[list[str], Callable[[str], str]]:
+    """An aggregate's guarded arguments, and what brings its result back to the aggregate's type.
+
+    Floats and intervals are summed as numerics, which neither overflow nor depend on the order of the rows.
+    """
+    if agg.name in PAIRS:
+        return [f"({between(x.sql, '-1e50', '1e50')} + 1e-40 - 1e-40)" for x in operands], str
+    if agg.name == "percentile_cont":
+        return [guard("span" if agg.type.name == "interval" else "float", operands[0])], str
+    if agg.name not in ("sum", "avg", *SPREADS):
+        return [x.sql for x in operands], str
+    if agg.type.name == "interval":
+        seconds = f"extract(epoch FROM {guard('span', operands[0])})"
+        return [seconds], lambda sql: f"justify_hours(make_interval(secs => {between(sql, '-9e12', '9e12')}))"
+    if agg.type.family != "float":
+        return [exact_number(operands[0])], str
+    return [exact_number(operands[0])], lambda sql: narrow(f"round({sql}, 100)::float8", agg.type)

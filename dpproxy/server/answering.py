@@ -1,0 +1,228 @@
+"""Getting a session's statement answered by the engine, and restating it with its rows for the mirror to serve."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from dpproxy import settings
+from dpproxy.engine.answer import Engine, Request, above_maximum
+from dpproxy.engine.compiler import Compiled, Question
+from dpproxy.engine.explain import explain
+from dpproxy.engine.views import view_json
+from dpproxy.errors import SqlError, State, unsupported
+from dpproxy.logs import log
+from dpproxy.mirror.binder import Reading
+from dpproxy.quoting import identifier, literal
+from dpproxy.rewrite.printer import Row, constant_rows
+from dpproxy.server.metrics import Metrics
+from dpproxy.server.relay import OWN, Relay
+from dpproxy.server.router import Kind, Route
+from dpproxy.wire import messages
+from dpproxy.wire.messages import Bind, Message
+
+_READ = ("search_path", "TimeZone", "DateStyle", "IntervalStyle", "client_min_messages", *settings.NAMES)
+_READ_SQL = ", ".join(f"current_setting('{name}', true)" for name in _READ)
+_OFF = ("false", "off", "0")
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A statement that reads exposed tables and is compiled, but not yet paid for."""
+
+    route: Route
+    request: Request
+    compiled: Compiled
+    quiet: bool
+
+    def restated(self, rows: Sequence[Row], condition: str = "true") -> str:
+        columns = self.compiled.columns
+        items = ", ".join(f"c{i}::{kind} AS {identifier(name)}" for i, (name, kind) in enumerate(columns))
+        names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
+        source = constant_rows(["text"] * len(columns), rows)
+        return f"{self.route.prefix}SELECT {items} FROM {source} AS answer{names} WHERE {condition}{self.route.suffix}"
+
+
+def own_statement(sql: bytes, bind: Bind, types: Sequence[int] = ()) -> list[Message]:
+    """Bind a portal to the proxy's own SQL. The client's statements, the unnamed one included, are left alone."""
+    return [
+        messages.close(b"S", OWN),
+        messages.close(b"P", bind.portal),
+        messages.parse(OWN, sql, types),
+        Bind(bind.portal, OWN, bind.formats, bind.values, bind.result_formats).message(),
+        messages.close(b"S", OWN),
+    ]
+
+
+class Answerer:
+    def __init__(
+        self, role: str, login_defaults: dict[str, str], relay: Relay, engine: Engine, metrics: Metrics
+    ) -> None:
+        self.role, self.relay, self.engine, self.metrics = role, relay, engine, metrics
+        self.unchosen = login_defaults
+        """The role's dp.epsilon and dp.delta at login. Until the session names one, it follows the role's budget."""
+        self._working: asyncio.Timeout | None = None
+
+    def cancel(self) -> bool:
+        if self._working and not self._working.expired():
+            self._working.reschedule(0)
+        return self._working is not None
+
+    def note(self, sql: str) -> None:
+        if self.unchosen and "dp" in (lowered := sql.lower().replace('"', "")):
+            self.unchosen = {name: value for name, value in self.unchosen.items() if name not in lowered}
+
+    async def run_own(self, sql: str, bind: Bind | None = None, types: Sequence[int] = ()) -> list[Message]:
+        own = Bind(OWN, OWN, bind.formats, bind.values) if bind else Bind(OWN, OWN)
+        batch = own_statement(self.relay.encode(sql), own, types)
+        return await self.relay.ask([*batch, messages.execute(OWN), messages.close(b"P", OWN)])
+
+    async def prepare(
+        self, route: Route, statement: bytes | None, bind: Bind | None, arguments: Sequence[str] = ()
+    ) -> Pending | None:
+        """Compile a statement under the session's settings. None if it turns out to read no exposed table.
+
+        Its parameters, if it is a prepared statement, come from a Bind message or from EXECUTE's arguments.
+        """
+        types: list[int] = []
+        if statement is not None:
+            types = messages.decode_parameter_types(
+                (await self.relay.ask([messages.describe(b"S", statement)]))[0].body
+            )
+        if len(types) != (given := len(bind.values if bind else arguments)):
+            message = f"the statement takes {len(types)} parameters, but {given} were given"
+            raise SqlError(State.PROTOCOL if bind else State.SYNTAX, message)
+        values = await self._read(bind, types)
+        read = dict(zip(_READ, values, strict=False))
+        texts = [literal(value) for value in values[len(_READ) + len(types) :]] if bind else arguments
+        typed = tuple(f"(({text})::{kind})" for text, kind in zip(texts, values[len(_READ) :], strict=False))
+        chosen = settings.parse_settings(
+            {name: read[name] for name in settings.NAMES if read[name] != self.unchosen.get(name)}
+        )
+        path, zone, dates, intervals = (value or "" for value in values[:4])
+        reading = Reading(path.replace('"$user"', identifier(self.role)), zone, dates, intervals)
+        request = Request(
+            self.role, Question(route.query, tuple(types), typed, reading, chosen.empty_groups == "keep"), chosen
+        )
+        try:
+            async with self._cancellable():
+                compiled = await self.engine.compile(request)
+        except SqlError as error:
+            error.position += len(route.prefix) if error.position else 0
+            await self.refused(route, error)
+            raise
+        quiet = read["client_min_messages"] in ("warning", "error")
+        return Pending(route, request, compiled, quiet) if compiled.outcome is not None else None
+
+    async def answer(self, pending: Pending) -> bytes:
+        """Pay for the statement, send its notice, and return SQL that gives the same rows with no table."""
+        route = pending.route
+        if route.kind is Kind.EXPLAIN:
+            return self.relay.encode(await self._explain(pending))
+        if route.prefix:
+            # A mistake in DECLARE or COPY itself must show before the debit.
+            await self.run_own(pending.restated([]))
+            if route.name:
+                await self.relay.ask([messages.close(b"P", self.relay.encode(route.name))])
+        start = time.monotonic()
+        try:
+            async with self._cancellable():
+                answer = await self.engine.answer(pending.request, pending.compiled)
+        except SqlError as error:
+            self._count(
+                "failed" if error.state.startswith(("57", "58", "XX")) else "refused", start, sqlstate=error.state
+            )
+            raise
+        self._count(answer.outcome, start, epsilon=float(answer.cost.epsilon))
+        self.metrics.epsilon.inc(float(answer.cost.epsilon))
+        warns = answer.outcome == "emptied"
+        if answer.notice and (warns or not pending.quiet):
+            notice = SqlError("01000" if warns else "00000", answer.notice)
+            self.relay.write(messages.report("WARNING" if warns else "NOTICE", notice, self.relay.codec))
+        return self.relay.encode(pending.restated(answer.rows))
+
+    async def refused(self, route: Route, error: SqlError) -> None:
+        self._count("refused", time.monotonic(), sqlstate=error.state)
+        await self.engine.record(self.role, route.text, "refused", error.state)
+
+    async def fill_views(self, route: Route) -> None:
+        for view in route.views:
+            async with self.engine.ledger() as connection:
+                rows = await view_json(connection, view, self.role, self.engine.policy.privacy.time_zone)
+            fill = f"SELECT set_config('dpproxy.{view}', convert_from($1, 'UTF8'), true) IS NULL"
+            await self.run_own(fill, Bind(OWN, OWN, [1], [rows.encode()]))
+
+    async def check_setting(self, route: Route) -> None:
+        settings.check_name(route.name)
+        for text in route.arguments:
+            value = settings.parse_setting(route.name, text)
+            if route.name == "dp.epsilon":
+                maximum = (await self.engine.role(self.role)).budget.max_query_epsilon
+                if maximum and value > maximum:
+                    raise above_maximum(value, maximum)
+
+    async def _read(self, bind: Bind | None, types: Sequence[int]) -> list[str | None]:
+        """The session's settings, each parameter's type name, and each bound value as text."""
+        items = [
+            *(f"format_type({oid}, -1)" for oid in types),
+            *(f"${i + 1}" for i in range(len(types) if bind else 0)),
+        ]
+        # A row has at most 1,664 columns.
+        selects = [_READ_SQL, *(", ".join(items[at : at + 1600]) for at in range(0, len(items), 1600))]
+        if len(items) < 1000:
+            selects = [", ".join(selects)]
+        values: list[str | None] = []
+        for select in selects:
+            replies = await self.run_own(f"SELECT {select}", bind, types if bind else ())
+            values += next(messages.decode_row(reply.body, self.relay.codec) for reply in replies if reply.kind == b"D")
+        return values
+
+    async def _explain(self, pending: Pending) -> str:
+        options = [*pending.route.arguments, ""]
+        if any(
+            word in ("analyze", "analyse") and after not in _OFF
+            for word, after in zip(options, options[1:], strict=False)
+        ):
+            raise unsupported(
+                "EXPLAIN ANALYZE", "Its timings and row counts would be exact. Use plain EXPLAIN, which is free."
+            )
+        if "xml" in options or "yaml" in options:
+            raise unsupported("this EXPLAIN format", "Use FORMAT TEXT or FORMAT JSON.")
+        async with self._cancellable():
+            rows = await explain(self.engine, pending.request, pending.compiled, "json" in options)
+        kind = "json" if "json" in options else "text"
+        return f'SELECT line::{kind} AS "QUERY PLAN" FROM {constant_rows(["text"], rows)} AS plan(line)'
+
+    @asynccontextmanager
+    async def _cancellable(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None) as self._working:
+                yield
+        except TimeoutError:
+            raise SqlError(
+                State.CANCELLED, "canceling statement due to user request", "Whatever was debited stays spent."
+            ) from None
+        except SqlError:
+            raise
+        except Exception as error:
+            # An exception's own text could hold a value from a row.
+            log(
+                "internal error",
+                logging.ERROR,
+                kind=type(error).__name__,
+                trace=traceback.format_tb(error.__traceback__),
+            )
+            raise SqlError(
+                "XX000", "dpproxy failed on this statement", "This is a bug; the operator's log says where."
+            ) from None
+        finally:
+            self._working = None
+
+    def _count(self, outcome: str, start: float, **details: object) -> None:
+        seconds = time.monotonic() - start
+        self.metrics.statements.labels(outcome).inc()
+        self.metrics.seconds.observe(seconds)
+        log("statement", role=self.role, outcome=outcome, seconds=round(seconds, 3), **details)

@@ -1,0 +1,54 @@
+"""Prometheus metrics and the health check. They count statements and sessions, and hold nothing from a row."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from dpproxy.policy.file import Address
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.sessions = Gauge("dpproxy_sessions", "Open client sessions", registry=registry)
+        self.logins = Counter("dpproxy_logins", "Attempts to log in", ["outcome"], registry=registry)
+        self.statements = Counter("dpproxy_statements", "Statements on exposed tables", ["outcome"], registry=registry)
+        self.seconds = Histogram("dpproxy_statement_seconds", "Time to answer them", registry=registry)
+        self.epsilon = Counter("dpproxy_epsilon", "Epsilon debited for answers, over all roles", registry=registry)
+
+    async def serve(self, address: Address, failing: Callable[[], Awaitable[list[str]]]) -> asyncio.Server:
+        """GET /metrics, and GET /health, which gives 503 and the names of the parts that are down."""
+
+        async def respond(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            with suppress(OSError, EOFError, asyncio.LimitOverrunError):
+                async with asyncio.timeout(20):
+                    path = [*(await reader.readuntil(b"\r\n\r\n")).split(), b""][1].partition(b"?")[0]
+                    status, kind, body = "404 Not Found", "text/plain", b"Try /metrics or /health.\n"
+                    if path == b"/metrics":
+                        status, kind, body = "200 OK", CONTENT_TYPE_LATEST, generate_latest(self.registry)
+                    elif path == b"/health":
+                        down = await failing()
+                        status, body = (
+                            ("503 Service Unavailable", f"down: {', '.join(down)}\n".encode())
+                            if down
+                            else ("200 OK", b"ok\n")
+                        )
+                    writer.write(
+                        f"HTTP/1.0 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+                        + body
+                    )
+                    await writer.drain()
+            writer.close()
+
+        return await asyncio.start_server(respond, *address)
