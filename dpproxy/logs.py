@@ -11,7 +11,7 @@ _logger = logging.getLogger("dpproxy")
 _SAFE_CLASSES = ("08", "28", "3D", "42", "53", "57")
 
 
-def log(event: str, level: int = logging.INFO, **fields: object) -> None:
+def log(event: str, level: int = logging.INFO, /, **fields: object) -> None:
     if _logger.isEnabledFor(level):
         head = {
             "at": datetime.now(UTC).isoformat(timespec="milliseconds"),

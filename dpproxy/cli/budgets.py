@@ -132,7 +132,7 @@ def show(
 
 
 def _parse(**given: str | None) -> dict[str, Any]:
-    amounts = {}
+    amounts: dict[str, Fraction] = {}
     for name, text in given.items():
         try:
             amounts |= {} if text is None else {name: (parse_delta if name.endswith("delta") else parse_epsilon)(text)}
@@ -157,7 +157,7 @@ def _cells(holder: str, spent: Cost, epsilon: Fraction | None, delta: Fraction |
         return f"{float(used):g}" + ("" if limit is None else f" of {float(limit):g}")
 
     filled = min(round(_BAR_WIDTH * spent.epsilon / epsilon), _BAR_WIDTH) if epsilon else 0
-    left = f"{float(max(epsilon - spent.epsilon, 0)):g}" if epsilon else "no cap" if holder == CAP else "no budget"
+    left = f"{max(float(epsilon - spent.epsilon), 0):g}" if epsilon else "no cap" if holder == CAP else "no budget"
     bar = "█" * filled + "░" * (_BAR_WIDTH - filled) if epsilon else ""
     return [bar, against(spent.epsilon, epsilon), left, against(spent.delta, delta)]
 

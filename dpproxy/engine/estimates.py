@@ -132,6 +132,6 @@ def write_value(value: Fraction, kind: Type, scale: int | None = None) -> str:
         return f"{Decimal(round(value * 10**scale)).scaleb(-scale, Context(prec=200)):f}"
     if kind.family == "float":
         largest = 1e38 if kind.name == "float4" else 1e300
-        return f"{float(min(max(value, -largest), largest)) if abs(value) > 1e-37 else 0:.{_SIGNIFICANT + 2}g}"
+        return f"{min(max(float(value), -largest), largest) if abs(value) > 1e-37 else 0:.{_SIGNIFICANT + 2}g}"
     digits = Context(prec=max(_SIGNIFICANT, len(str(abs(round(value))))))
     return f"{to_decimal(value).normalize(digits):f}"

@@ -144,9 +144,9 @@ class KeyFinder:
                     self.computed[rel.added.column] = substitute(rel.added.value, self.computed)
             case Aggregate():
                 self.origins |= {key.column: [(rel.input, key.value)] for key in rel.keys}
-                for each in rel.aggregates:
-                    if isinstance(each.value, Agg) and each.value.name in ("min", "max", "mode", "percentile_disc"):
-                        self.origins[each.column] = [(rel.input, each.value.args[0])]
+                for agg in rel.aggregates:
+                    if isinstance(agg.value, Agg) and agg.value.name in ("min", "max", "mode", "percentile_disc"):
+                        self.origins[agg.column] = [(rel.input, agg.value.args[0])]
             case SetOp():
                 self.origins |= {c: [(b.input, b.outputs[i]) for b in rel.branches] for i, c in enumerate(rel.columns)}
 

@@ -292,13 +292,15 @@ def _named_call(name: str, *args: Expr) -> Expr:
 def _special_call(tree: Tree, scope: Scope) -> Expr:
     """The calls that SQL spells with keywords."""
 
-    def parts(*names: str, besides: str = "") -> list[Expr]:
-        expect(tree, *names, besides)
+    def parts(*names: str, besides: tuple[str, ...] = ()) -> list[Expr]:
+        expect(tree, *names, *besides)
         return [lower(tree.args[name], scope) for name in names if tree.args.get(name) is not None]
 
     match tree:
         case exp.Extract() if isinstance(tree.this, exp.Var | exp.Literal):
-            return _named_call("extract", Const(tree.this.name, TEXT), *parts("expression", besides="this"))
+            return _named_call(
+                "extract", Const(tree.this.name, TEXT), *parts("expression", besides=("this", "uses_session_timezone"))
+            )
         case exp.Substring():
             return _call("substring", *parts("this", "start", "length"))
         case exp.StrPosition():
@@ -307,7 +309,7 @@ def _special_call(tree: Tree, scope: Scope) -> Expr:
             return _call("timezone", *parts("zone", "this"))
         case exp.Trim():
             name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(str(tree.args.get("position")), "btrim")
-            return _call(name, *parts("this", "expression", besides="position"))
+            return _call(name, *parts("this", "expression", besides=("position",)))
     raise unsupported(f"the expression {tree.sql(dialect='postgres')[:60]}")
 
 
@@ -350,7 +352,7 @@ def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]]
 
 
 def _aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
-    found = _read_call(tree.unnest(), scope, aggregate_type)  # type: ignore[no-untyped-call]
+    found = _read_call(tree.unnest(), scope, aggregate_type)
     own = [value for _, value in scope.unqualified] + [v for columns in scope.tables.values() for _, v in columns]
     if (used := free_columns(found)) and not used & free_columns(*own):
         raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
@@ -371,7 +373,7 @@ def _window(tree: exp.Window, scope: Scope) -> Expr:
         expect(definition, "this", "alias", "over", "partition_by", "order", "spec")
         clauses = {name: value for name, value in definition.args.items() if value} | clauses
         definition = scope.named_windows.get(definition.alias)
-    partition = tuple(comparable(lower(item, scope)) for item in clauses.get("partition_by") or ())  # type: ignore[attr-defined]
+    partition = tuple(comparable(lower(item, scope)) for item in clauses.get("partition_by") or ())
     frame = _frame(clauses["spec"], scope) if "spec" in clauses else None
     over = Over(found, partition, lower_order(clauses.get("order"), scope), frame, found.type)
     return scope.windows.setdefault(over, Col(over.type))

@@ -13,6 +13,7 @@ a function of that row and counts as public from there on.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from dpproxy.errors import SqlError, State, revealing
 from dpproxy.plan import people
@@ -136,20 +137,23 @@ class _Labeller:
 
     def checked(self, node: N, person: _Person, is_filter: bool = False) -> N:
         """The expression with each subquery in it labelled. None of them may be left with rows of other people."""
-        if not isinstance(node, Exists | Among | Scalar):
-            passes_on = is_filter and isinstance(node, Call) and node.name in ("and", "or")
-            return rebuild(node, lambda child: self.checked(child, person, passes_on))
+        if isinstance(node, Exists | Among | Scalar):
+            return cast(N, self.subquery(node, person, is_filter))
+        passes_on = is_filter and isinstance(node, Call) and node.name in ("and", "or")
+        return rebuild(node, lambda child: self.checked(child, person, passes_on))
+
+    def subquery(self, node: Exists | Among | Scalar, person: _Person, is_filter: bool) -> Expr:
         rows = self.nested(node.input, person).unpadded()
         if rows.owner is None:
             inner = rows.inside(person)
-            return replace(rebuild(replace(node, input=Join()), lambda c: self.checked(c, inner)), input=rows.rel)  # type: ignore[return-value,type-var]
+            return replace(rebuild(replace(node, input=Join()), lambda c: self.checked(c, inner)), input=rows.rel)
         if isinstance(node, Among) and node.operator == "=":
             # IN differs from EXISTS only by giving NULL for false, which a filter ignores and identifiers never cause.
             never_null = people.identifies(node.left, person.identifiers) and people.identifies(
                 node.right, rows.identifiers
             )
             if is_filter or (never_null and len(node.left) == 1):
-                return self.checked(Exists(join([node.input], map(equal, node.left, node.right))), person)  # type: ignore[return-value]
+                return self.checked(Exists(join([node.input], map(equal, node.left, node.right))), person)
         raise revealing(
             f"a subquery reads rows of {_tables(node.input)} that are not tied to the person of the row around it",
             "Match the person column inside the subquery, as in EXISTS (... WHERE o.person = p.person), "

@@ -42,7 +42,7 @@ def allot(release: ReleasePlan, cost: Cost) -> Allotment:
     """
     if release.replaces:
         half = cost.epsilon / 2
-        growth = Fraction(1 + math.exp(min(half, 300))) * Fraction(1001, 1000)
+        growth = Fraction(1 + math.exp(min(float(half), 300))) * Fraction(1001, 1000)
         cost = Cost(min(half, Fraction(300)) if cost.delta else half, cost.delta / growth)
     weights = sum((each.weight for each in release.statistics), Fraction(0))
     keys = (weights * _SELECTION_WEIGHT or Fraction(1)) if release.selected else Fraction(0)

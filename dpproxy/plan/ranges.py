@@ -35,7 +35,7 @@ class Range:
 
     @property
     def size(self) -> End:
-        return max(abs(self.low), abs(self.high))
+        return max(self.low, -self.low, self.high, -self.high)
 
     @property
     def is_bounded(self) -> bool:
@@ -150,7 +150,7 @@ class Ranges:
             if expr.args[1].type.family != "moment":
                 return Range()
             if text in _FIELDS:
-                return Range(*map(Fraction, _FIELDS[text]), scale=0)
+                return Range(Fraction(_FIELDS[text][0]), Fraction(_FIELDS[text][1]), 0)
             return Range(span.low, span.high) if text == "epoch" else Range(scale=0 if text == "year" else None)
         if expr.name == "timezone":
             return shift_zone(span, moments.find_zone(text), to_local=expr.type.name == "timestamp")
@@ -159,9 +159,9 @@ class Ranges:
             return Range(moments.floor(Fraction(span.low), text, zone), span.high) if zone else Range()
         step = expr.args[1]
         if expr.name in ("+", "-") and isinstance(step, Const) and (fields := moments.interval_fields(step.value)):
-            months, days, clock = (field if expr.name == "+" else -field for field in fields)
+            months, days, clock = fields
             slack = 4 * DAY * abs(months) + (3600 if days and expr.type.name == "timestamptz" else 0)
-            moved = (months * 30 + days) * DAY + clock
+            moved = ((months * 30 + days) * DAY + clock) * (1 if expr.name == "+" else -1)
             return Range(self.of(first).low + moved - slack, self.of(first).high + moved + slack)
         return Range()
 
@@ -178,7 +178,7 @@ def check_series(series: Series) -> None:
     stride: Fraction | None = None
     if isinstance(step, Const) and len(series.args) <= 3:
         fields = moments.interval_fields(step.value)
-        one_way = fields is not None and min(fields) * max(fields) >= 0
+        one_way = fields is not None and len({field > 0 for field in fields if field}) == 1
         stride = (fields[0] * 28 + fields[1]) * DAY + fields[2] if fields and one_way else constant_value(step)
     if not stride or not 1e-50 < abs(stride) < 1e50:
         raise unsupported("generate_series without a constant step other than zero", "Write the step as a literal.")
@@ -195,7 +195,8 @@ def _widest_scale(ranges: Iterable[Range]) -> int | None:
 def _whole(span: Range, scale: int = 0) -> Range:
     """A range that holds the values rounded in any direction."""
     low, high = (
-        Fraction(f(end)) if abs(end) < math.inf else end for f, end in ((math.floor, span.low), (math.ceil, span.high))
+        Fraction(f(end)) if isinstance(end, Fraction) else end
+        for f, end in ((math.floor, span.low), (math.ceil, span.high))
     )
     return Range(low, high, scale)
 

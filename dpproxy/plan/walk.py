@@ -34,14 +34,14 @@ N = TypeVar("N", bound=Node)
 
 
 @cache
-def _used_fields(kind: type[Any]) -> tuple[str, ...]:
+def _used_fields(kind: type) -> tuple[str, ...]:
     if kind in (Col, Const, Scan, Values, Released):
         return ()
     return ("arg",) if kind is InList else tuple(f.name for f in fields(kind) if f.name not in ("column", "columns"))
 
 
 def children(node: Node) -> Iterator[Node]:
-    for name in _used_fields(type(node)):
+    for name in _used_fields(cast(type, type(node))):
         value = getattr(node, name)
         if isinstance(value, Node):
             yield value
@@ -61,7 +61,7 @@ def walk(*roots: Node) -> Iterator[Node]:
 def rebuild(node: N, change: Callable[[Any], Node]) -> N:
     """The node with `change` applied to each of its children."""
     changes: dict[str, Any] = {}
-    for name in _used_fields(type(node)):
+    for name in _used_fields(cast(type, type(node))):
         value = getattr(node, name)
         if isinstance(value, Node):
             changes[name] = change(value)

@@ -85,7 +85,7 @@ def _apply(connection: Connection, table: Table, entry: TableEntry) -> Table:
         _declare(connection, column, entry.columns[column.name]) if column.name in entry.columns else column
         for column in table.columns
     )
-    via = entry.via and Reference(entry.via.column, table_name(entry.via.table), entry.via.key)
+    via = Reference(entry.via.column, table_name(entry.via.table), entry.via.key) if entry.via else None
     table = replace(table, columns=columns, person=entry.person, via=via, day=entry.day)
     if entry.day:
         day = _find(table, entry.day, "day")

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 from dpproxy import settings
 from dpproxy.engine.answer import Engine, Request, above_maximum
@@ -182,10 +183,7 @@ class Answerer:
 
     async def _explain(self, pending: Pending) -> str:
         options = [*pending.route.arguments, ""]
-        if any(
-            word in ("analyze", "analyse") and after not in _OFF
-            for word, after in zip(options, options[1:], strict=False)
-        ):
+        if any(word in ("analyze", "analyse") and after not in _OFF for word, after in pairwise(options)):
             raise unsupported(
                 "EXPLAIN ANALYZE", "Its timings and row counts would be exact. Use plain EXPLAIN, which is free."
             )
