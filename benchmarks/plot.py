@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.datasets import TPCH_LARGE
 from benchmarks.markdown import Format, percent, times
@@ -55,6 +55,7 @@ def _draw_panel(axes: Axes, table: Table, show: Format) -> None:
             beside = axes.get_yaxis_transform()
             axes.plot(FAILED_AT, line + (order - 1.5) / 3, transform=beside, clip_on=False, fillstyle="none", **style)
     axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_yticks(range(len(table)), list(table))

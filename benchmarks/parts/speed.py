@@ -26,6 +26,7 @@ def measure(bench: Bench) -> None:
         bench.postgres.connect(TPCH_LARGE.database) as plain,
     ):
         for question in bench.questions(TPCH_LARGE):
+            plain.execute(question.sql)  # reads the tables into memory
             timings = {PLAIN: _fastest(bench, plain, question), DPPROXY: _fastest(bench, session, question)}
             if bench.peers:
                 timings |= _peer_seconds(bench, question, plain)

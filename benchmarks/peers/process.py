@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.peers.worker import Task
 
-SECONDS_ALLOWED = 15  # for one statement in PostgreSQL
+SECONDS_ALLOWED = 45  # for one statement in PostgreSQL
 
 
 @dataclass(frozen=True)
