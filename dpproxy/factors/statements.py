@@ -35,12 +35,13 @@ group by item, side
 order by item, side
 """)
 
+# Residuals are whole thousandths, and each person is scaled before the join, because work for each pair is what takes
+# the time. A person's products then add up to about a million in size.
 PAIR_SUMS = sql.SQL("""
 with residuals as (
-    select ratings.{person} as person, items.place, avg({rating} - items.bias::float8) as residual
+    select ratings.{person} as person, items.place, (1000 * {rating})::int - items.bias as residual
     from {table} as ratings join (values {items}) as items (place, name, bias) on ratings.{item}::text = items.name
     where {column} is not null
-    group by ratings.{person}, items.place
 ), people as (
     select person, place, residual,
            count(*) over theirs as ratings,
@@ -48,19 +49,24 @@ with residuals as (
            sum(residual * residual) over theirs as squares
     from residuals
     window theirs as (partition by person)
-), weighted as (
-    select person, place, residual, {diagonal} * (ratings - 1) * squares / ratings as diagonal,
-           (size * size - squares) / 2 + {diagonal} * (ratings - 1) * squares as norm
+), norms as (
+    select *, (size * size - squares) / 2 + {diagonal} * (ratings - 1) * squares as norm
     from people
     where ratings > 1 and squares > 0
+), scaled as (
+    select person, place,
+           sum((1000 * residual / sqrt(norm))::int) as residual,
+           sum((1000000 * {diagonal} * (ratings - 1) * squares / ratings / norm)::int) as diagonal
+    from norms
+    group by person, place
 )
-select a.place, b.place, sum({product}), dp.margin(sum({product}))
-from weighted as a join residuals as b on a.person = b.person
+select a.place * {count} + b.place, sum({product}), dp.margin(sum({product}))
+from scaled as a join scaled as b on a.person = b.person
 where a.place <= b.place
-group by a.place, b.place
+group by 1
 """)
 
-PRODUCT = sql.SQL("case when a.place = b.place then a.diagonal else a.residual * b.residual end / a.norm")
+PRODUCT = sql.SQL("case when a.place = b.place then a.diagonal else a.residual * b.residual end")
 
 
 @dataclass(frozen=True)
@@ -92,17 +98,19 @@ def pair_sums_statement(source: Source, items: Sequence[str], biases: Floats) ->
     return PAIR_SUMS.format(
         **_names(source, sql.Identifier("ratings", source.rating)),
         items=sql.SQL(", ").join(
-            sql.SQL("({}, {}, {})").format(place, item, round(float(bias), 4))
+            sql.SQL("({}, {}, {})").format(place, item, round(1000 * float(bias)))
             for place, (item, bias) in enumerate(zip(items, biases, strict=True))
         ),
         diagonal=sql.SQL("{}::float8").format(DIAGONAL_WEIGHT),
+        count=len(items),
         product=PRODUCT,
     )
 
 
 def read_pair_sums(rows: Rows, items: int) -> PairSums:
     sums = np.zeros((items, items))
-    for first, second, value, _ in rows:
+    for pair, value, _ in rows:
+        first, second = divmod(pair, items)
         sums[first, second] = sums[second, first] = value
     total, noise = float(sums.trace()) / DIAGONAL_WEIGHT, _noise_variance(rows)
     np.fill_diagonal(sums, 0)
