@@ -130,6 +130,7 @@ order by 1, 2;
 
 -- A week of requests, busiest in the afternoon ------------------------------------------------------------------------
 
+-- The first 20,000 users are the customers. The rest only look around.
 create table access_log (
     user_id int not null, at timestamptz not null, endpoint text not null, status int not null, ms int not null
 );
@@ -144,8 +145,8 @@ select user_id,
 from (
     select user_id, day, (array['/products', '/search', '/cart', '/checkout'])[1 + floor(4 * random() ^ 1.5)] as endpoint
     from (
-        select id as user_id, day, random() as luck, 2 + floor(appetite * 2 * random())::int as requests
-        from people, generate_series(0, 6) day
+        select user_id, day, random() as luck, floor((1 - random()) ^ -0.4)::int as requests
+        from generate_series(1, 80000) user_id, generate_series(0, 6) day
     ) visits, generate_series(1, requests)
     where luck < case when day in (0, 6) then 0.55 else 0.75 end
 ) requests;
@@ -165,7 +166,6 @@ alter table order_lines add primary key (order_id, line),
     add foreign key (order_id) references orders, add foreign key (product_id) references products;
 alter table ratings add primary key (customer_id, product_id),
     add foreign key (customer_id) references customers, add foreign key (product_id) references products;
-alter table access_log add foreign key (user_id) references customers;
 
 drop table places, people, baskets, traits;
 analyze countries, products, customers, orders, order_lines, ratings, access_log;
