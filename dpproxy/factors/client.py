@@ -15,12 +15,13 @@ from dpproxy.factors.statements import Rows
 
 @dataclass(frozen=True)
 class Column:
-    """A row of `dp.columns`."""
+    """A column that the proxy exposes."""
 
     schema: str
     table: str
     name: str
     is_person: bool
+    is_number: bool
     min: str | None
     max: str | None
 
@@ -38,7 +39,11 @@ class Client:
         self._connection = connection
 
     def columns(self) -> list[Column]:
-        query = "select table_schema, table_name, column_name, is_person, min, max from dp.columns"
+        query = """
+            select table_schema, table_name, column_name, is_person, numeric_precision_radix is not null, min, max
+            from dp.columns join information_schema.columns as types using (table_schema, table_name, column_name)
+            order by ordinal_position
+        """
         return [Column(*row) for row in self._connection.execute(query)]
 
     def epsilon_left(self) -> Decimal:

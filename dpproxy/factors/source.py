@@ -31,6 +31,8 @@ def find_source(
     if owners and person not in owners:
         raise UsageError(f'--person: the policy says that the person in {table} is "{owners[0]}", not "{person}".')
     column = columns[rating]
+    if not column.is_number:
+        raise UsageError(f'--rating: "{rating}" is not a number.')
     return Source(column.schema, column.table, person, item, rating, _scale(column, min_rating, max_rating))
 
 
@@ -46,10 +48,7 @@ def _scale(column: Column, min_rating: float | None, max_rating: float | None) -
         raise UsageError(
             f'The policy declares no range for "{column.name}". Give the scale with --min-rating and --max-rating.'
         )
-    try:
-        scale = Scale(float(low), float(high))
-    except ValueError:
-        raise UsageError(f'--rating: "{column.name}" is not a number: it ranges from {low} to {high}.') from None
+    scale = Scale(float(low), float(high))
     if not 0 < scale.half_width < math.inf:
         raise UsageError(f"The lowest rating ({low}) must be below the highest ({high}), and both must be finite.")
     return scale

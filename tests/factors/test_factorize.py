@@ -135,6 +135,7 @@ def test_it_says_when_noise_hides_every_factor(films, train, capsys):
         ({}, {"item": "shelf"}, "500 items are more than the 400.*--popular"),
         ({}, {"rank": 8}, "--rank 8 must be below"),
         ({}, {"rating": "minutes"}, "--min-rating"),
+        ({}, {"rating": "tag", "min_rating": 1, "max_rating": 5}, '"tag" is not a number'),
     ],
 )
 def test_a_refusal_costs_nothing_and_writes_nothing(films, train, tmp_path, limits, changes, cause):

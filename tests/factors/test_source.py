@@ -12,11 +12,11 @@ EXPOSED = [
     Column(schema, "ratings", *column)
     for schema in ("public", "archive")
     for column in [
-        ("who", True, None, None),
-        ("film", False, None, None),
-        ("stars", False, "1", "5"),
-        ("minutes", False, None, None),
-        ("seen", False, "2024-01-01", "2026-01-01"),
+        ("who", True, True, None, None),
+        ("film", False, False, None, None),
+        ("stars", False, True, "1", "5"),
+        ("minutes", False, True, None, None),
+        ("seen", False, False, "2024-01-01", "2026-01-01"),
     ]
 ]
 NAMES = {"table": "ratings", "person": "who", "item": "film", "rating": "stars"}
