@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from decimal import Context, Decimal, InvalidOperation
 from fractions import Fraction
 
-MIN_EPSILON = Fraction(1, 10**6)
 _MAX_DIGITS = 40
+MIN_EPSILON, MIN_DELTA = Fraction(1, 10**6), Fraction(1, 10**_MAX_DIGITS)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def parse_number(text: str) -> Fraction:
     try:
         number = Decimal(text)
     except InvalidOperation:
-        raise ValueError(f'"{text[:50]}" is not a number') from None
+        raise ValueError(f'"{text[:50]}" is not a number such as 0.5 or 1e-6') from None
     if not number.is_finite():
         raise ValueError(f'"{text[:50]}" is not a finite number')
     if abs(number.adjusted()) > _MAX_DIGITS or len(number.as_tuple().digits) > _MAX_DIGITS:
@@ -42,14 +42,14 @@ def parse_number(text: str) -> Fraction:
 def parse_epsilon(text: str) -> Fraction:
     epsilon = parse_number(text)
     if epsilon < MIN_EPSILON:
-        raise ValueError(f"epsilon must be positive and at least {brief(MIN_EPSILON)}, not {text}")
+        raise ValueError(f"epsilon must be positive and at least {brief(MIN_EPSILON)}, not {text[:50]}")
     return epsilon
 
 
 def parse_delta(text: str) -> Fraction:
     delta = parse_number(text)
     if not 0 <= delta < 1:
-        raise ValueError(f"delta must be at least 0 and below 1, not {text}")
+        raise ValueError(f"delta must be at least 0 and below 1, not {text[:50]}")
     return delta
 
 

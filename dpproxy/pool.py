@@ -11,11 +11,24 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
 from dpproxy.errors import SqlError
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+# A server that has vanished from the network is given up after about a minute.
+_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "fallback_application_name": "dpproxy",
+}
+
+
+def with_defaults(conninfo: str) -> str:
+    return make_conninfo("", **{**_DEFAULTS, **conninfo_to_dict(conninfo), "client_encoding": "UTF8"})
 
 
 class Pool:
@@ -54,13 +67,7 @@ class Pool:
             if not poller.poll(0):
                 return connection
             await connection.close()
-        connection = await psycopg.AsyncConnection.connect(
-            self.conninfo,
-            autocommit=True,
-            client_encoding="UTF8",
-            connect_timeout=5,
-            fallback_application_name="dpproxy",
-        )
+        connection = await psycopg.AsyncConnection.connect(with_defaults(self.conninfo), autocommit=True)
         try:
             await connection.execute(self.setup.encode())
         except BaseException:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dpproxy.cost import parse_delta, parse_epsilon, parse_number
 from dpproxy.errors import SqlError, State
-from dpproxy.policy.file import suggestion
+from dpproxy.policy.names import suggestion
 
 
 @dataclass(frozen=True)

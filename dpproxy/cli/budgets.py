@@ -1,29 +1,24 @@
 """dpproxy budget: limits, and what has been spent against them."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from datetime import date
 from enum import StrEnum
 from fractions import Fraction
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from dpproxy.cli.balances import Accounts, print_json, print_table
 from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, warn
-from dpproxy.cost import Cost, brief, parse_delta, parse_epsilon
+from dpproxy.cost import brief, parse_delta, parse_epsilon
 from dpproxy.errors import UsageError
 from dpproxy.ledger import admin
-from dpproxy.ledger.budgets import CAP, Balance, Budget, read_balances, read_days
+from dpproxy.ledger.budgets import CAP, Budget, read_balances, read_days
 from dpproxy.policy.file import Policy
 from dpproxy.pool import Connection
 
 app = typer.Typer(help="Set and show privacy budgets.", no_args_is_help=True)
 _WEAK_EPSILON, _WEAK_DELTA = 10, Fraction(1, 10**4)
-_BAR_WIDTH = 10
 
 
 class Renewal(StrEnum):
@@ -53,7 +48,7 @@ def set_budget(
     renew: Annotated[Renewal | None, typer.Option(help="Start afresh each calendar period.")] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Set a role's limits. Those that are left out keep their values, and spending is never erased."""
+    """Set a role's limits. Those that are left out keep their values, "none" removes one, and spending stays."""
     changes = _parse(
         epsilon=epsilon,
         delta=delta,
@@ -68,9 +63,10 @@ def set_budget(
         raise UsageError("Name a role and at least one limit, as in: dpproxy budget set NAME --epsilon 10 --delta 1e-6")
     budget = in_ledger(config, lambda ledger, _: admin.change_budget(ledger, name, changes))
     _warn_of_weak(changes)
-    typer.echo(
-        f"Set the budget of {name}. A statement costs epsilon {brief(budget.default_epsilon)} unless it sets dp.epsilon."
-    )
+    _warn_of_unusable(budget)
+    typer.echo(f"The budget of {name} is now: {_as_options(budget) or 'none'}")
+    if budget.epsilon or budget.daily_epsilon:
+        typer.echo(f"A statement costs epsilon {brief(budget.default_epsilon)} unless dp.epsilon is set.")
 
 
 @app.command()
@@ -87,92 +83,71 @@ def cap(
     if not given and not clear:
         raise UsageError("Give at least one limit, such as --epsilon 20, or --clear.")
     changes = dict.fromkeys(each.name for each in fields(Budget) if clear) | given
-    in_ledger(config, lambda ledger, _: admin.change_budget(ledger, CAP, changes))
+    limits = in_ledger(config, lambda ledger, _: admin.change_budget(ledger, CAP, changes))
     _warn_of_weak(given)
-    typer.echo("Set the cap over all roles." if given else "Lifted the cap over all roles.")
+    typer.echo(f"The cap over all roles is now: {_as_options(limits) or 'none'}")
 
 
 @app.command()
 def show(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, config: Config = DEFAULT_CONFIG
+    name: Annotated[str | None, typer.Argument(help="Only this role, with each day that it has spent on.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Show each role's limits, and what is spent and left."""
 
-    async def read(ledger: Connection, policy: Policy) -> dict[str, tuple[Balance, dict[date, Cost]]]:
-        holders = [*await admin.list_roles(ledger), CAP]
+    async def read(ledger: Connection, policy: Policy) -> Accounts:
+        if name is not None:
+            await admin.require_role(ledger, name)
+        holders = [*([name] if name else await admin.list_roles(ledger)), CAP]
         balances = await read_balances(ledger, holders, policy.privacy.time_zone)
         return {holder: (balances[holder], await read_days(ledger, holder)) for holder in holders}
 
     accounts = in_ledger(config, read)
     if as_json:
-        described = {holder: _as_json(holder, *account) for holder, account in accounts.items()}
-        output = {"cap": described.pop(CAP), "roles": list(described.values())}
-        typer.echo(
-            json.dumps(
-                output, indent=2, default=lambda value: float(value) if isinstance(value, Fraction) else str(value)
-            )
-        )
-        return
-    table = Table("role", "budget", "", "epsilon spent", "left", "delta spent", "lifetime", box=None, pad_edge=False)
-    for holder, (balance, days) in accounts.items():
-        budget, name = balance.budget, Text(holder or "(all roles)")
-        period = f"this {budget.renew}" if budget.renew else "in all"
-        table.add_row(
-            name,
-            period,
-            *_cells(holder, balance.spent, budget.epsilon, budget.delta),
-            f"{float(balance.lifetime.epsilon):g}",
-        )
-        if days or budget.daily_epsilon:
-            day, spent = max(days.items(), key=lambda item: (item[1].epsilon, item[0]), default=("each day", Cost()))
-            table.add_row("", f"data of {day}", *_cells(holder, spent, budget.daily_epsilon, budget.daily_delta))
-    console = Console()
-    console.width = max(console.width, 120) if not console.is_terminal else console.width
-    console.print(table)
+        print_json(accounts)
+    else:
+        print_table(accounts, every_day=name is not None)
 
 
 def _parse(**given: str | None) -> dict[str, Any]:
-    amounts: dict[str, Fraction] = {}
+    amounts: dict[str, Fraction | None] = {}
     for name, text in given.items():
-        try:
-            amounts |= {} if text is None else {name: (parse_delta if name.endswith("delta") else parse_epsilon)(text)}
-        except ValueError as problem:
-            raise UsageError(f"--{name.replace('_', '-')}: {problem}. Nothing was changed.") from None
+        if text is not None:
+            parse = parse_delta if name.endswith("delta") else parse_epsilon
+            try:
+                amounts[name] = None if text.lower() == "none" else parse(text)
+            except ValueError as problem:
+                raise UsageError(f"{_option(name)}: {problem}. Nothing was changed.") from None
     return amounts
+
+
+def _option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _as_options(budget: Budget) -> str:
+    limits = {name: limit for name, limit in asdict(budget).items() if limit is not None}
+    return " ".join(f"{_option(name)} {limit if name == 'renew' else brief(limit)}" for name, limit in limits.items())
 
 
 def _warn_of_weak(limits: Mapping[str, Any]) -> None:
     for name in ("epsilon", "daily_epsilon"):
-        if limits.get(name, 0) > _WEAK_EPSILON:
+        if (limits.get(name) or 0) > _WEAK_EPSILON:
             warn(
-                f"an epsilon of {brief(limits[name])} protects little; above {_WEAK_EPSILON}, answers can single people out."
+                f"{_option(name)} {brief(limits[name])} is weak; above {_WEAK_EPSILON}, answers can single people out."
             )
     for name in ("delta", "daily_delta"):
-        if limits.get(name, 0) > _WEAK_DELTA:
-            warn(f"a delta of {brief(limits[name])} is weak; keep it well below one over the number of people.")
+        if (limits.get(name) or 0) > _WEAK_DELTA:
+            warn(f"{_option(name)} {brief(limits[name])} is weak; keep it well below one over the number of people.")
 
 
-def _cells(holder: str, spent: Cost, epsilon: Fraction | None, delta: Fraction | None) -> list[str]:
-    def against(used: Fraction, limit: Fraction | None) -> str:
-        return f"{float(used):g}" + ("" if limit is None else f" of {float(limit):g}")
-
-    filled = min(round(_BAR_WIDTH * spent.epsilon / epsilon), _BAR_WIDTH) if epsilon else 0
-    left = f"{max(float(epsilon - spent.epsilon), 0):g}" if epsilon else "no cap" if holder == CAP else "no budget"
-    bar = "█" * filled + "░" * (_BAR_WIDTH - filled) if epsilon else ""
-    return [bar, against(spent.epsilon, epsilon), left, against(spent.delta, delta)]
-
-
-def _as_json(holder: str, balance: Balance, days: Mapping[date, Cost]) -> dict[str, Any]:
-    limits = asdict(balance.budget)
-    described: dict[str, Any] = {"role": holder} if holder != CAP else {}
-    for name in ("epsilon", "delta"):
-        limit = limits.pop(name)
-        left = None if limit is None and holder == CAP else getattr(balance.left, name)
-        described |= {f"{name}_limit": limit, f"{name}_spent": getattr(balance.spent, name), f"{name}_left": left}
-    spent_days = [{"day": day, "epsilon_spent": cost.epsilon, "delta_spent": cost.delta} for day, cost in days.items()]
-    return described | {
-        "epsilon_lifetime": balance.lifetime.epsilon,
-        "renews_at": balance.renews_at,
-        **limits,
-        "days": spent_days,
-    }
+def _warn_of_unusable(budget: Budget) -> None:
+    for prefix, epsilon, delta in (
+        ("--", budget.epsilon, budget.delta),
+        ("--daily-", budget.daily_epsilon, budget.daily_delta),
+    ):
+        if epsilon and budget.default_epsilon > epsilon:
+            warn(f"--query-epsilon is above {prefix}epsilon, so the role must SET dp.epsilon lower to get an answer.")
+        if epsilon and delta is None:
+            warn(f"without {prefix}delta, the role can group only by keys that are public or that it lists.")

@@ -1,6 +1,7 @@
 """What the commands share: the policy file option, a visit to the ledger, and safe printing."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -12,7 +13,9 @@ from dpproxy.policy.file import Policy, load_policy
 from dpproxy.pool import Connection
 
 T = TypeVar("T")
-Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The policy file.")]
+Config = Annotated[
+    Path, typer.Option("--config", "-c", envvar="DPPROXY_CONFIG", metavar="FILE", help="The policy file.")
+]
 DEFAULT_CONFIG = Path("dpproxy.toml")
 
 
@@ -27,8 +30,12 @@ def in_ledger(config: Path, work: Callable[[Connection, Policy], Awaitable[T]]) 
 
 
 def printable(text: str) -> str:
-    """One line in which nothing can move the cursor, recolour the terminal or reorder what is shown."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " ".join(text.split()))
+    """One line in which nothing can move the cursor, recolour the terminal or reorder what is shown.
+
+    Line breaks show as \\n, because a reader must see where a -- comment ends.
+    """
+    lines = (re.sub(r"[ \t]+", " ", line).strip(" ") for line in re.split(r"[\r\n]+", text.strip()))
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " \n ".join(lines))
 
 
 def warn(message: str) -> None:

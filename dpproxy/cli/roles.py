@@ -1,5 +1,7 @@
 """dpproxy role: the proxy's own logins."""
 
+import re
+import shlex
 import sys
 from typing import Annotated
 
@@ -9,7 +11,7 @@ from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger
 from dpproxy.errors import SqlError, UsageError
 from dpproxy.ledger import admin
 from dpproxy.mirror.schema import is_reserved
-from dpproxy.settings import parse_setting
+from dpproxy.settings import check_name, parse_setting
 
 app = typer.Typer(help="Manage the logins of analysts.", no_args_is_help=True)
 FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
@@ -30,14 +32,17 @@ def add(
         raise UsageError(f"A role's name must be 1 to {_MAX_NAME_BYTES} bytes of printable text.")
     if is_reserved(name):
         raise UsageError(f'PostgreSQL or dpproxy keeps the name "{name}" for itself. Choose another.')
-    chosen, password = _parse_settings(settings or []), _read_password(password_stdin)
+    chosen = {key: value for key, value in _parse_settings(settings or []).items() if value is not None}
+    in_ledger(config, lambda ledger, _: admin.require_no_role(ledger, name))
+    password = _read_password(password_stdin)
     in_ledger(config, lambda ledger, _: admin.add_role(ledger, name, password, chosen))
-    typer.echo(f"Added {name}. Give it a budget with: dpproxy budget set {name} --epsilon 10 --delta 1e-6")
+    typer.echo(f"Added {name}. Give it a budget with: dpproxy budget set {shlex.quote(name)} --epsilon 10 --delta 1e-6")
 
 
 @app.command()
 def passwd(name: str, password_stdin: FromStdin = False, config: Config = DEFAULT_CONFIG) -> None:
-    """Change a role's password."""
+    """Change a role's password. Sessions that are open stay open."""
+    in_ledger(config, lambda ledger, _: admin.require_role(ledger, name))
     password = _read_password(password_stdin)
     in_ledger(config, lambda ledger, _: admin.set_password(ledger, name, password))
     typer.echo(f"Changed the password of {name}.")
@@ -49,7 +54,7 @@ def set_defaults(
     settings: Annotated[list[str], typer.Argument(metavar="dp.NAME=VALUE...")],
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Change the defaults of a role's new sessions."""
+    """Change the defaults of a role's new sessions. dp.NAME=default removes one."""
     chosen = _parse_settings(settings)
     in_ledger(config, lambda ledger, _: admin.set_settings(ledger, name, chosen))
     typer.echo(f"Changed the defaults of {name}.")
@@ -65,30 +70,38 @@ def remove(name: str, config: Config = DEFAULT_CONFIG) -> None:
 @app.command("list")
 def list_roles(config: Config = DEFAULT_CONFIG) -> None:
     """List the roles, with their defaults."""
-    for name, settings in in_ledger(config, lambda ledger, _: admin.list_roles(ledger)).items():
+    roles = in_ledger(config, lambda ledger, _: admin.list_roles(ledger))
+    if not roles:
+        typer.echo("There is no role yet. Add one with: dpproxy role add NAME", err=True)
+    for name, settings in roles.items():
         typer.echo("  ".join([name, *(f"{key}={value}" for key, value in settings.items())]))
 
 
-def _parse_settings(pairs: list[str]) -> dict[str, str]:
-    settings = {}
+def _parse_settings(pairs: list[str]) -> dict[str, str | None]:
+    settings: dict[str, str | None] = {}
     for pair in pairs:
         name, equals, value = (part.strip().strip("'") for part in pair.partition("="))
         if not equals:
             raise UsageError(f'Write "{pair}" as dp.NAME=VALUE, such as dp.row_queries=empty.')
+        name, resets = name.lower(), value.lower() == "default"
         try:
-            parse_setting(name.lower(), value)
+            check_name(name)
+            if not resets:
+                parse_setting(name, value)
         except SqlError as error:
             raise UsageError(f"{error.message}. {error.hint}") from None
-        settings[name.lower()] = value
+        settings[name] = None if resets else value
     return settings
 
 
 def _read_password(from_stdin: bool) -> str:
-    password: str = (
-        sys.stdin.readline().rstrip("\r\n")
-        if from_stdin
-        else typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-    )
-    if not password or "\0" in password:
-        raise UsageError("The password is empty or holds a NUL character.")
+    password: str
+    if from_stdin:
+        password = sys.stdin.buffer.readline().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+    elif sys.stdin.isatty():
+        password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
+    else:
+        raise UsageError("There is no terminal to ask for the password on. Pipe it in with --password-stdin.")
+    if not password or re.search("[\0\udc80-\udcff]", password):
+        raise UsageError("The password must be one line of UTF-8 text, and not empty.")
     return password

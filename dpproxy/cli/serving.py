@@ -1,28 +1,34 @@
-"""dpproxy init, check, serve and demo. Each imports what it needs when it runs, so that other commands start quickly."""
+"""dpproxy init, check, serve and demo. They import the server when they run, so that other commands start quickly."""
 
 import asyncio
 import logging
 import resource
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger
-from dpproxy.ledger.admin import list_roles
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, warn
+from dpproxy.ledger.admin import list_roles, require_day_zone
 from dpproxy.policy.catalog import Catalog
-from dpproxy.policy.check import build_catalog, written_name
+from dpproxy.policy.check import build_catalog
 from dpproxy.policy.draft import draft_policy
 from dpproxy.policy.file import Address, Policy, load_policy
+from dpproxy.policy.names import written_name
+from dpproxy.policy.people import doubts
 
 
 def init(
     upstream: Annotated[str, typer.Option(metavar="DSN", envvar="DPPROXY_UPSTREAM", help="The database to protect.")],
     person: Annotated[str, typer.Option(metavar="TABLE", help="The table with one row for each person.")],
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its column that names the person. Default: its primary key.")
+    ] = None,
 ) -> None:
     """Print a draft policy from the keys in the database's catalog. No row is read."""
-    typer.echo(draft_policy(upstream, person), nl=False)
+    typer.echo(draft_policy(upstream, person, column), nl=False)
 
 
 def check(config: Config = DEFAULT_CONFIG) -> None:
@@ -33,6 +39,7 @@ def check(config: Config = DEFAULT_CONFIG) -> None:
     catalog = build_catalog(policy, config)
     if policy.server.tls:
         load_tls(policy.server.tls)
+    _check_ledger(config)
     roles = in_ledger(config, lambda ledger, _: list_roles(ledger))
     for table in catalog.tables.values():
         owner = f"person found via {written_name(table.via.table)}" if table.via else f"person in {table.person}"
@@ -40,6 +47,8 @@ def check(config: Config = DEFAULT_CONFIG) -> None:
         notes += [f"daily budgets by {table.day}"] if table.day else []
         notes += [f"hides {', '.join(hidden)}"] if (hidden := [c.name for c in table.columns if c.hidden]) else []
         typer.echo(f"{written_name(table.name)}: {'; '.join(notes)}")
+    for doubt in doubts(catalog.tables):
+        warn(doubt)
     typer.echo(f"{config} fits the database {catalog.database}." + ("" if roles else " Next: dpproxy role add NAME"))
 
 
@@ -47,7 +56,9 @@ def serve(config: Config = DEFAULT_CONFIG) -> None:
     """Run the proxy until SIGTERM or Ctrl-C."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     policy = load_policy(config)
-    _serve_until_stopped(policy, build_catalog(policy, config), lambda _: None)
+    catalog = build_catalog(policy, config)
+    _check_ledger(config)
+    _serve_until_stopped(policy, catalog, lambda _: None)
 
 
 def demo(
@@ -60,6 +71,10 @@ def demo(
     typer.echo("Making up a shop...", err=True)
     with demo_shop(port) as shop:
         _serve_until_stopped(shop.policy, shop.catalog, lambda address: typer.echo(shop.welcome(address)))
+
+
+def _check_ledger(config: Path) -> None:
+    in_ledger(config, lambda ledger, policy: require_day_zone(ledger, policy.privacy.time_zone))
 
 
 def _serve_until_stopped(policy: Policy, catalog: Catalog, on_ready: Callable[[Address], None]) -> None:

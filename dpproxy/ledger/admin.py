@@ -10,7 +10,8 @@ from psycopg.types.json import Jsonb
 from dpproxy.cost import brief, to_decimal
 from dpproxy.errors import UsageError
 from dpproxy.ledger.budgets import BUDGET_COLUMNS, CAP, Budget, read_balances
-from dpproxy.policy.file import suggestion
+from dpproxy.ledger.schema import TAKE_TURN
+from dpproxy.policy.names import suggestion
 from dpproxy.pool import Connection
 
 
@@ -20,9 +21,7 @@ async def add_role(connection: Connection, name: str, password: str, settings: M
         [name, _verifier(connection, password), Jsonb(settings)],
     )
     if not cursor.rowcount:
-        raise UsageError(
-            f'The role "{name}" exists already. Change it with `dpproxy role passwd` or `dpproxy role set`.'
-        )
+        raise _taken(name)
 
 
 async def set_password(connection: Connection, name: str, password: str) -> None:
@@ -32,16 +31,18 @@ async def set_password(connection: Connection, name: str, password: str) -> None
     )
 
 
-async def set_settings(connection: Connection, name: str, settings: Mapping[str, str]) -> None:
+async def set_settings(connection: Connection, name: str, settings: Mapping[str, str | None]) -> None:
+    """None removes a setting."""
     await require_role(connection, name)
     await connection.execute(
-        "UPDATE dpproxy.roles SET settings = settings || %s WHERE name = %s", [Jsonb(settings), name]
+        "UPDATE dpproxy.roles SET settings = jsonb_strip_nulls(settings || %s) WHERE name = %s", [Jsonb(settings), name]
     )
 
 
 async def remove_role(connection: Connection, name: str) -> None:
     await require_role(connection, name)
     async with connection.transaction():
+        await connection.execute(TAKE_TURN)
         await connection.execute("DELETE FROM dpproxy.roles WHERE name = %s", [name])
         await connection.execute("DELETE FROM dpproxy.budgets WHERE holder = %s", [name])
 
@@ -56,10 +57,15 @@ async def require_role(connection: Connection, name: str) -> None:
         raise UsageError(f'There is no role "{name}"; {advice}')
 
 
+async def require_no_role(connection: Connection, name: str) -> None:
+    if name in await list_roles(connection):
+        raise _taken(name)
+
+
 async def change_budget(connection: Connection, holder: str, changes: Mapping[str, Any]) -> Budget:
     """Limits that are not named keep their values."""
     async with connection.transaction():
-        await connection.execute("SELECT FROM dpproxy.budgets WHERE holder = '' FOR UPDATE")
+        await connection.execute(TAKE_TURN)
         if holder != CAP:
             await require_role(connection, holder)
         budget = replace((await read_balances(connection, [holder], "UTC"))[holder].budget, **changes)
@@ -75,6 +81,19 @@ async def change_budget(connection: Connection, holder: str, changes: Mapping[st
             f"UPDATE dpproxy.budgets SET ({BUDGET_COLUMNS}) = ({slots}) WHERE holder = %s".encode(), [*values, holder]
         )
     return budget
+
+
+async def require_day_zone(connection: Connection, zone: str) -> None:
+    cursor = await connection.execute("SELECT name FROM dpproxy.day_zone WHERE name <> %s", [zone])
+    if other := await cursor.fetchone():
+        raise UsageError(
+            f'privacy.time_zone is "{zone}", but the ledger has spent daily budgets on days in "{other[0]}". '
+            f'A row would count for two days, so set it back to "{other[0]}".'
+        )
+
+
+def _taken(name: str) -> UsageError:
+    return UsageError(f'The role "{name}" exists already. Change it with `dpproxy role passwd` or `dpproxy role set`.')
 
 
 def _verifier(connection: Connection, password: str) -> str:

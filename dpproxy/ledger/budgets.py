@@ -1,13 +1,13 @@
 """Roles, their limits and their balances."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from dpproxy.cost import MIN_EPSILON, Cost, round_down
+from dpproxy.cost import MIN_DELTA, MIN_EPSILON, Cost, round_down
 from dpproxy.pool import Connection
 
 CAP = ""
@@ -28,7 +28,8 @@ class Budget:
 
     @staticmethod
     def from_row(row: Collection[Any]) -> "Budget":
-        return Budget(*(Fraction(value) if isinstance(value, Decimal) else value for value in row))
+        limits: list[Any] = [Fraction(value) if isinstance(value, Decimal) else value for value in row]
+        return Budget(*limits)
 
     @property
     def default_epsilon(self) -> Fraction:
@@ -39,8 +40,8 @@ class Budget:
     def default_delta(self, epsilon: Fraction) -> Fraction:
         """Delta lasts as long as epsilon does, and is at most one in a million."""
         pairs = ((self.delta, self.epsilon), (self.daily_delta, self.daily_epsilon))
-        shares = [delta * min(epsilon / total, 1) for delta, total in pairs if delta and total]
-        return round_down(min(*shares, Fraction(1, 10**6)), 2) if shares else Fraction(0)
+        shares = [delta * min(epsilon / total, Fraction(1)) for delta, total in pairs if delta and total]
+        return max(round_down(min(*shares, Fraction(1, 10**6)), 2), MIN_DELTA) if shares else Fraction(0)
 
 
 BUDGET_COLUMNS = ", ".join(each.name for each in fields(Budget))
@@ -62,6 +63,11 @@ class Balance:
     lifetime: Cost
     renews_at: datetime | None
 
+    @staticmethod
+    def from_row(row: Sequence[Any]) -> "Balance":
+        budget, lifetime = Budget.from_row(row[5:]), cost_of(*row[:2])
+        return Balance(budget, cost_of(*row[2:4]) if budget.renew else lifetime, lifetime, row[4])
+
     @property
     def left(self) -> Cost:
         return remaining(self.budget.epsilon, self.budget.delta, self.spent)
@@ -75,34 +81,34 @@ def cost_of(epsilon: Decimal | None, delta: Decimal | None) -> Cost:
     return Cost(Fraction(epsilon or 0), Fraction(delta or 0))
 
 
+_ROLE = f"""
+SELECT verifier, settings, {BUDGET_COLUMNS}
+FROM dpproxy.roles LEFT JOIN dpproxy.budgets ON holder = name WHERE name = %s""".encode()
+
+# One row for each holder: its name, then what `Balance.from_row` reads. A period spans at most 31 rows of spending.
+BALANCES = f"""
+SELECT holder, life.*, period.*, (began + ('1 ' || renew)::interval) AT TIME ZONE %(zone)s, {BUDGET_COLUMNS}
+FROM unnest(%(holders)s::text[]) h(holder) LEFT JOIN dpproxy.budgets USING (holder),
+LATERAL date_trunc(renew, now() AT TIME ZONE %(zone)s) AS began,
+LATERAL (SELECT sum(s.epsilon) AS life_epsilon, sum(s.delta) AS life_delta FROM dpproxy.spending s
+         WHERE s.holder = h.holder AND book = 'lifetime') life,
+LATERAL (SELECT sum(s.epsilon) AS period_epsilon, sum(s.delta) AS period_delta FROM dpproxy.spending s
+         WHERE s.holder = h.holder AND book = 'calendar' AND day >= began::date) period"""
+
+
 async def read_role(connection: Connection, name: str) -> Role | None:
-    query = f"SELECT verifier, settings, {BUDGET_COLUMNS} FROM dpproxy.roles LEFT JOIN dpproxy.budgets ON holder = name WHERE name = %s"
-    row = await (await connection.execute(query.encode(), [name])).fetchone()
+    row = await (await connection.execute(_ROLE, [name])).fetchone()
     return Role(name, row[0], row[1], Budget.from_row(row[2:])) if row else None
 
 
-_BALANCES = f"""
-SELECT h.holder, life.epsilon, life.delta, period.epsilon, period.delta,
-       (began + ('1 ' || renew)::interval) AT TIME ZONE %(zone)s, {BUDGET_COLUMNS.replace("epsilon, delta,", "b.epsilon, b.delta,", 1)}
-FROM unnest(%(holders)s::text[]) h(holder) LEFT JOIN dpproxy.budgets b USING (holder)
-LEFT JOIN dpproxy.spending life ON life.holder = h.holder AND life.book = 'lifetime',
-LATERAL (SELECT date_trunc(renew, now() AT TIME ZONE %(zone)s) AS began) calendar,
-LATERAL (SELECT sum(epsilon) AS epsilon, sum(delta) AS delta FROM dpproxy.spending
-         WHERE holder = h.holder AND book = 'calendar' AND day >= began::date) period""".encode()
-
-
 async def read_balances(connection: Connection, holders: list[str], zone: str) -> dict[str, Balance]:
-    balances = {}
-    for holder, *row in await (await connection.execute(_BALANCES, {"holders": holders, "zone": zone})).fetchall():
-        budget, lifetime = Budget.from_row(row[5:]), cost_of(*row[:2])
-        balances[holder] = Balance(budget, cost_of(*row[2:4]) if budget.renew else lifetime, lifetime, row[4])
-    return balances
+    cursor = await connection.execute(BALANCES.encode(), {"holders": holders, "zone": zone})
+    return {holder: Balance.from_row(row) for holder, *row in await cursor.fetchall()}
 
 
 async def read_days(connection: Connection, holder: str, days: Collection[date] | None = None) -> dict[date, Cost]:
     """What the holder has spent on each of these days of data, or on every day that it has spent on."""
-    cursor = await connection.execute(
-        "SELECT day, epsilon, delta FROM dpproxy.spending WHERE holder = %s AND book = 'data' AND (%s OR day = ANY (%s)) ORDER BY day",
-        [holder, days is None, list(days or ())],
-    )
+    query = "SELECT day, epsilon, delta FROM dpproxy.spending WHERE holder = %(holder)s AND book = 'data'"
+    among = "" if days is None else "AND day = ANY (%(days)s::date[])"
+    cursor = await connection.execute(f"{query} {among} ORDER BY day", {"holder": holder, "days": list(days or ())})
     return {day: cost_of(epsilon, delta) for day, epsilon, delta in await cursor.fetchall()}

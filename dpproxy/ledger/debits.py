@@ -1,18 +1,53 @@
-"""Checking and debiting budgets."""
+"""Debiting budgets, in four round trips that read nothing but running totals."""
 
+import json
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
 from uuid import UUID
 
-from dpproxy.cost import Cost, brief, to_decimal
+from dpproxy.cost import Cost, to_decimal
 from dpproxy.errors import SqlError, State
-from dpproxy.ledger.budgets import CAP, Balance, read_balances, read_days, remaining
+from dpproxy.ledger.budgets import BALANCES, CAP, Balance, cost_of, read_days, remaining
+from dpproxy.ledger.history import MAX_QUERY_CHARACTERS
+from dpproxy.ledger.refusals import Due, check_cap, check_role
+from dpproxy.ledger.schema import TAKE_TURN
+from dpproxy.logs import log
 from dpproxy.pool import Connection
 
-MAX_QUERY_CHARACTERS = 20_000
+_READ = f"""
+SELECT ARRAY(SELECT release FROM dpproxy.payments WHERE role = %(role)s AND release = ANY (%(stored)s::uuid[])),
+       (SELECT name FROM dpproxy.day_zone WHERE name <> %(zone)s LIMIT 1), data.*, balance.*
+FROM ({BALANCES}) balance,
+LATERAL (SELECT array_agg(day), array_agg(s.epsilon), array_agg(s.delta) FROM dpproxy.spending s
+         WHERE s.holder = balance.holder AND book = 'data' AND day = ANY (%(days)s::date[])) data""".encode()
+
+_WRITE = b"""
+WITH added AS (
+    INSERT INTO dpproxy.statements (role, query, outcome)
+    SELECT %(role)s, %(text)s, 'started' WHERE %(id)s::int8 IS NULL RETURNING id
+), statement AS (
+    SELECT COALESCE(%(id)s::int8, (SELECT id FROM added)) AS id
+), charges AS (
+    SELECT * FROM json_to_recordset(%(charges)s::json)
+    AS (release uuid, key text, epsilon numeric, delta numeric, undated bool, days date[], is_new bool)
+), debited AS (
+    INSERT INTO dpproxy.debits SELECT id, release, epsilon, delta, undated, days, is_new FROM statement, charges
+), paid AS (
+    INSERT INTO dpproxy.payments SELECT %(role)s, key, release FROM charges WHERE NOT is_new
+), zoned AS (
+    INSERT INTO dpproxy.day_zone SELECT %(zone)s::text FROM charges WHERE days <> '{}' ON CONFLICT DO NOTHING
+), totalled AS (
+    INSERT INTO dpproxy.spending AS s
+    SELECT holder, book, COALESCE(day, (now() AT TIME ZONE %(zone)s)::date), epsilon, delta
+    FROM json_to_recordset(%(totals)s::json) AS (holder text, book text, day date, epsilon numeric, delta numeric)
+    ON CONFLICT (holder, book, day)
+    DO UPDATE SET epsilon = s.epsilon + excluded.epsilon, delta = s.delta + excluded.delta
+)
+SELECT id FROM statement"""
 
 
 @dataclass(frozen=True)
@@ -35,18 +70,10 @@ class Receipt:
     """The least epsilon left on any of the days that were read."""
 
 
-@dataclass
-class _Due:
-    undated: Cost
-    days: dict[date, Cost]
-
-    @staticmethod
-    def of(charges: Sequence[Charge]) -> "_Due":
-        days: defaultdict[date, Cost] = defaultdict(Cost)
-        for charge in charges:
-            for day in charge.days:
-                days[day] += charge.cost
-        return _Due(sum((charge.cost for charge in charges if charge.undated), Cost()), days)
+@dataclass(frozen=True)
+class _Account:
+    balance: Balance
+    spent_on: Mapping[date, Cost]
 
 
 async def debit(
@@ -60,113 +87,85 @@ async def debit(
     """Charge the role and the cap, or raise and charge nothing. `entry` is a statement's text, or its id if it has one.
 
     `reserve` must be affordable too, but is not charged.
-    Guarantees: on return the debit is committed, and no limit is overspent. Every debit first locks the cap's row, so
-    those of all proxies on this ledger take turns, and each reads the totals that the one before it left.
+    Requires: the connection is in no transaction.
+    Guarantees: on return the debit is committed, and no limit is overspent. Every debit first takes one lock, so those
+    of all proxies on this ledger take turns, and each reads the totals that the one before it left.
     """
-    async with connection.transaction():
-        await connection.execute("SELECT FROM dpproxy.budgets WHERE holder = '' FOR UPDATE")
-        charges = [charge for charge in charges if charge.is_new or await _pay_once(connection, role, charge)]
-        balances = await read_balances(connection, [role, CAP], zone)
-        for holder, balance in balances.items():
-            wanted = _Due.of([charge for charge in (*charges, *reserve) if holder != CAP or charge.is_new])
-            spent_on = await read_days(connection, holder, wanted.days) if wanted.days else {}
-            (_check_cap if holder == CAP else _check_role)(balance, wanted, spent_on)
-        due = {role: _Due.of(charges), CAP: _Due.of([charge for charge in charges if charge.is_new])}
-        if isinstance(entry, str):
-            cursor = await connection.execute(
-                "INSERT INTO dpproxy.statements (role, query, outcome) VALUES (%s, %s, 'started') RETURNING id",
-                [role, entry[:MAX_QUERY_CHARACTERS]],
-            )
-            [(entry,)] = await cursor.fetchall()
-        assert isinstance(entry, int)
-        for each in charges:
-            await connection.execute(
-                "INSERT INTO dpproxy.debits VALUES (%s, %s, %s, %s, %s, %s::date[], %s)",
-                [
-                    entry,
-                    each.release,
-                    to_decimal(each.cost.epsilon),
-                    to_decimal(each.cost.delta),
-                    each.undated,
-                    sorted(each.days),
-                    each.is_new,
-                ],
-            )
-        await _add_spending(connection, zone, due)
-        mine = balances[role]
-        day_left = await least_left(connection, role, mine, set(due[role].days))
-    return Receipt(entry, sum((charge.cost for charge in charges), Cost()), mine.left - due[role].undated, day_left)
+    days = {day for charge in charges for day in charge.days}
+    try:
+        await connection.execute(f"BEGIN; {TAKE_TURN}", prepare=False)
+        accounts, paid = await _read(connection, zone, role, [*charges, *reserve])
+        owed = [charge for charge in charges if charge.release not in paid]
+        mine, cap = accounts[role], accounts[CAP]
+        check_role(mine.balance, _due([*owed, *reserve]), mine.spent_on)
+        check_cap(cap.balance, _due(charge for charge in (*owed, *reserve) if charge.is_new), cap.spent_on)
+        statement = await _write(connection, zone, role, entry, owed)
+        await connection.commit()
+    except BaseException:
+        if not connection.closed:
+            await connection.rollback()
+        raise
+    due = _due(owed)
+    day_left = _least_left(mine.balance, [mine.spent_on.get(day, Cost()) + due.days.get(day, Cost()) for day in days])
+    cost = sum((charge.cost for charge in owed), Cost())
+    return Receipt(statement, cost, mine.balance.left - due.undated, day_left)
 
 
 async def least_left(connection: Connection, role: str, balance: Balance, days: set[date]) -> Fraction | None:
-    if not days:
-        return None
-    most = max((cost.epsilon for cost in (await read_days(connection, role, days)).values()), default=Fraction(0))
-    return remaining(balance.budget.daily_epsilon, None, Cost(most)).epsilon
+    """The role's epsilon on the most spent of these days, or None if there is no day."""
+    return _least_left(balance, [Cost(), *(await read_days(connection, role, days)).values()]) if days else None
 
 
-async def _pay_once(connection: Connection, role: str, charge: Charge) -> bool:
-    insert = "INSERT INTO dpproxy.payments VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
-    return (await connection.execute(insert, [role, charge.key, charge.release])).rowcount == 1
+def _least_left(balance: Balance, spent: Sequence[Cost]) -> Fraction | None:
+    return min((remaining(balance.budget.daily_epsilon, None, cost).epsilon for cost in spent), default=None)
 
 
-async def _add_spending(connection: Connection, zone: str, due: dict[str, _Due]) -> None:
-    rows = [(holder, "data", str(day), cost) for holder, each in due.items() for day, cost in each.days.items()]
-    for holder, each in due.items():
-        rows += [(holder, "lifetime", "infinity", each.undated), (holder, "calendar", None, each.undated)] * bool(
-            each.undated
-        )  # type: ignore[list-item]
-    columns = zip(*((*row[:3], to_decimal(row[3].epsilon), to_decimal(row[3].delta)) for row in rows), strict=True)
-    if rows:
-        await connection.execute(
-            """INSERT INTO dpproxy.spending AS s
-               SELECT holder, book, COALESCE(day::date, (now() AT TIME ZONE %s)::date), epsilon, delta
-               FROM unnest(%s::text[], %s::text[], %s::text[], %s::numeric[], %s::numeric[]) due(holder, book, day, epsilon, delta)
-               ON CONFLICT (holder, book, day) DO UPDATE SET epsilon = s.epsilon + excluded.epsilon, delta = s.delta + excluded.delta""",
-            [zone, *map(list, columns)],
-        )
+def _due(charges: Iterable[Charge]) -> Due:
+    undated, days = Cost(), defaultdict[date, Cost](Cost)
+    for charge in charges:
+        undated += charge.cost if charge.undated else Cost()
+        for day in charge.days:
+            days[day] += charge.cost
+    return Due(undated, days)
 
 
-def _check_role(balance: Balance, due: _Due, spent_on: dict[date, Cost]) -> None:
-    budget = balance.budget
-    if due.undated and budget.epsilon is None:
-        raise SqlError(
-            State.NO_BUDGET, "this role has no privacy budget", "Ask the operator to run `dpproxy budget set`."
-        )
-    if due.days and budget.daily_epsilon is None:
-        hint = "Ask the operator to run `dpproxy budget set --daily-epsilon`."
-        raise SqlError(State.NO_BUDGET, "this role has no budget for tables with daily budgets", hint)
-    renewal = f" It renews at {balance.renews_at:%Y-%m-%d %H:%M %Z}." if balance.renews_at else ""
-    _check_left("privacy budget", due.undated, balance.left, renewal)
-    for day, cost in sorted(due.days.items()):
-        left = remaining(budget.daily_epsilon, budget.daily_delta, spent_on.get(day, Cost()))
-        _check_left(f"privacy budget for {day}", cost, left, " dp.daily_budget shows each day.")
+async def _read(
+    connection: Connection, zone: str, role: str, charges: Sequence[Charge]
+) -> tuple[dict[str, _Account], set[UUID]]:
+    """The accounts of the role and the cap, and the stored releases that the role has paid for in the meantime."""
+    days = list({day for charge in charges for day in charge.days})
+    stored = [charge.release for charge in charges if not charge.is_new]
+    asked = {"role": role, "holders": [role, CAP], "zone": zone, "days": days, "stored": stored}
+    rows = await (await connection.execute(_READ, asked)).fetchall()
+    paid, other_zone = rows[0][:2]
+    if days and other_zone:
+        # Under two zones a row would belong to two days, and have the budget of each.
+        log("privacy.time_zone is not that of the ledger's daily budgets", logging.ERROR, ledger_zone=other_zone)
+        raise SqlError(State.FAILED, "the daily budgets are kept in another time zone", "Tell the operator.")
+    accounts = {}
+    for _, _, spent_days, epsilons, deltas, holder, *balance in rows:
+        spent_on = dict(zip(spent_days, map(cost_of, epsilons, deltas), strict=True)) if spent_days else {}
+        accounts[holder] = _Account(Balance.from_row(balance), spent_on)
+    return accounts, set(paid)
 
 
-def _check_left(what: str, cost: Cost, left: Cost, note: str) -> None:
-    for name, needed, available in (("epsilon", cost.epsilon, left.epsilon), ("delta", cost.delta, left.delta)):
-        if needed > available:
-            lower = (
-                f"SET dp.{name} = {brief(available)} or less"
-                if available
-                else "Repeat an earlier question, which is free"
-            )
-            raise SqlError(
-                State.NO_BUDGET,
-                f"the {what} is exhausted: the statement costs {name} {brief(needed)} and {brief(available)} is left",
-                f"{lower}, or ask the operator for more.{note}",
-            )
+async def _write(connection: Connection, zone: str, role: str, entry: int | str, charges: Sequence[Charge]) -> int:
+    def amounts(cost: Cost) -> dict[str, object]:
+        return {"epsilon": to_decimal(cost.epsilon), "delta": to_decimal(cost.delta)}
 
-
-def _check_cap(balance: Balance, due: _Due, spent_on: dict[date, Cost]) -> None:
-    """The cap's balance tells of other roles, so the error does not give it."""
-    cap = balance.budget
-    checks = [(due.undated, balance.spent, cap.epsilon, cap.delta)]
-    checks += [(cost, spent_on.get(day, Cost()), cap.daily_epsilon, cap.daily_delta) for day, cost in due.days.items()]
-    for cost, spent, epsilon, delta in checks:
-        pairs = ((cost.epsilon, spent.epsilon, epsilon), (cost.delta, spent.delta, delta))
-        if any(more and limit is not None and so_far + more > limit for more, so_far, limit in pairs):
-            hint = "Questions that were asked before can still be answered. Lower dp.epsilon, or ask the operator."
-            raise SqlError(
-                State.NO_BUDGET, "the cap on what all roles may spend together does not allow this statement", hint
-            )
+    totals: list[dict[str, object]] = []
+    for holder, due in ((role, _due(charges)), (CAP, _due(charge for charge in charges if charge.is_new))):
+        totals += ({"holder": holder, "book": "data", "day": day, **amounts(cost)} for day, cost in due.days.items())
+        if due.undated:
+            totals.append({"holder": holder, "book": "lifetime", "day": "infinity", **amounts(due.undated)})
+            totals.append({"holder": holder, "book": "calendar", "day": None, **amounts(due.undated)})
+    debits = [
+        {"release": c.release, "key": c.key, "undated": c.undated, "days": sorted(c.days), "is_new": c.is_new}
+        | amounts(c.cost)
+        for c in charges
+    ]
+    text, known_id = (entry[:MAX_QUERY_CHARACTERS], None) if isinstance(entry, str) else (None, entry)
+    written = {"charges": json.dumps(debits, default=str), "totals": json.dumps(totals, default=str)}
+    cursor = await connection.execute(_WRITE, {"role": role, "zone": zone, "text": text, "id": known_id, **written})
+    [(statement,)] = await cursor.fetchall()
+    return int(statement)

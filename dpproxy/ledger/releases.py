@@ -22,14 +22,14 @@ class Stored:
 
 
 async def find_release(connection: Connection, role: str, key: str, max_age: float) -> Stored | None:
-    """The newest release under the key that the role has paid for, or else the newest of all."""
+    """The release under the key that the role paid for last, or else the newest of all. Neither if it has expired."""
     cursor = await connection.execute(
         """SELECT id, epsilon, delta, payload, paid FROM (
-               (SELECT r.*, true AS paid FROM dpproxy.releases r WHERE key = %(key)s AND EXISTS (
-                    SELECT FROM dpproxy.payments p WHERE role = %(role)s AND p.key = r.key AND release = r.id)
-                ORDER BY made_at DESC LIMIT 1)
+               SELECT *, true AS paid FROM dpproxy.releases WHERE id = (
+                   SELECT release FROM dpproxy.payments WHERE key = %(key)s AND role = %(role)s
+                   ORDER BY at DESC LIMIT 1)
                UNION ALL
-               (SELECT r.*, false FROM dpproxy.releases r WHERE key = %(key)s ORDER BY made_at DESC LIMIT 1)) found
+               (SELECT *, false FROM dpproxy.releases WHERE key = %(key)s ORDER BY made_at DESC LIMIT 1)) found
            WHERE made_at > now() - make_interval(secs => %(age)s) ORDER BY paid DESC LIMIT 1""",
         {"role": role, "key": key, "age": max_age},
     )

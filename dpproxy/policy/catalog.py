@@ -81,4 +81,5 @@ class Catalog:
     @cached_property
     def digest(self) -> str:
         """Changes with anything that could change what a release means."""
-        return sha256(repr((self.database, self.time_zone, sorted(self.tables.items()))).encode()).hexdigest()
+        meaning = (self.cluster_id, self.database, self.time_zone, sorted(self.tables.items()))
+        return sha256(repr(meaning).encode()).hexdigest()

@@ -1,54 +1,69 @@
 """Drafting a policy from the keys in a database's catalog. No row is read, and no table is made public."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from dpproxy.errors import UsageError
-from dpproxy.policy.catalog import Reference, Table, TableName
-from dpproxy.policy.check import table_name, written_name
-from dpproxy.policy.file import suggestion
+from dpproxy.policy.catalog import Column, Reference, Table, TableName
 from dpproxy.policy.introspect import connect_upstream, list_tables, read_table
+from dpproxy.policy.names import find_table, suggestion, toml_key, toml_text, written_name
+from dpproxy.policy.people import PERSON_FAMILIES, via_text
 
 _IDENTIFYING = re.compile(
-    r"(?i)(^|_)(e_?mail|phone|mobile|fax|address\d?|street|ssn|passport|iban|password|secret|token|ip|dob|birth_?date"
-    r"|date_of_birth|(first|last|full|sur|user|given|family)_?name|comments?|notes?|card_?number)(_|$)"
+    r"_(e_?mail|phone|telephone|mobile|fax|address|street|ssn|passport|iban|password|secret|token|ip|dob|birth_?date"
+    r"|birthday|date_of_birth|(first|middle|last|full|sur|user|given|family)_?name|comments?|notes?|card_?number)\d?_"
 )
+_HEADER = """\
+# A draft policy. Review it, then run `dpproxy check`. Tables that are not listed do not exist for analysts.
+# Declared values and ranges make answers more complete. They must be public knowledge, not read off the data:
+#   columns.status = { values = ["open", "paid"] }
+#   columns.placed = { min = 2020-01-01, max = 2030-12-31 }
+
+[server]
+listen = "127.0.0.1:6543\""""
 
 
-def draft_policy(conninfo: str, person_table: str) -> str:
+def draft_policy(conninfo: str, person_table: str, person_column: str | None = None) -> str:
     with connect_upstream(conninfo) as connection:
-        tables = {
-            name: read_table(connection, name, oid)
-            for name, oid in list_tables(connection, with_partitions=False).items()
-        }
-    people = tables.get(table_name(person_table))
-    if people is None:
-        raise UsageError(f'There is no table "{person_table}"; {suggestion(person_table, map(written_name, tables))}')
-    key = next((key for key in people.unique_keys if len(key) == 1), None)
-    if key is None:
-        raise UsageError(
-            f"{person_table} needs a primary key of one column to name people by. Write the policy by hand."
-        )
-    settled, doubtful = _follow_keys(tables, people, key)
-    lines = [
-        *_header(conninfo),
-        f"[tables.{_key(written_name(people.name))}]",
-        f"person = {_text(key[0])}",
-        *_hidden(people, True),
-    ]
-    for name, entry in settled.items():
-        lines += ["", f"[tables.{_key(written_name(name))}]", entry, *_hidden(tables[name], False)]
+        oids = list_tables(connection, with_partitions=False)
+        try:
+            people_name = find_table(person_table, oids)
+        except LookupError as problem:
+            raise UsageError(f"--person: {problem}") from None
+        tables = {name: read_table(connection, name, oid) for name, oid in oids.items()}
+    people = tables[people_name]
+    person = _person_column(people, person_column)
+    settled, doubtful = _follow_keys(tables, people, person)
+    lines = [_HEADER, *_connections(conninfo)]
+    for name, entry in {people.name: f"person = {toml_text(person.name)}", **settled}.items():
+        lines += ["", _heading(tables[name]), entry, *_hidden(tables[name], people)]
+    links = {r.columns[0] for t in tables.values() for r in t.foreign_keys if _is_direct(r, people, person)}
     for name, table in tables.items():
         if name != people.name and name not in settled:
-            lines += ["", *_question(table, doubtful.get(name, []), people)]
+            likely = [c.name for c in table.columns if c.name in links and c.type.matches(person.type)]
+            lines += ["", *_question(table, doubtful.get(name, []), likely, people)]
     return "\n".join(lines) + "\n"
 
 
+def _person_column(people: Table, chosen: str | None) -> Column:
+    usable = {column.name: column for column in people.columns if column.type.family in PERSON_FAMILIES}
+    name = chosen or next((key[0] for key in people.unique_keys if len(key) == 1 and key[0] in usable), "")
+    if name in usable:
+        return usable[name]
+    table, kinds = written_name(people.name), "integer, numeric, text or uuid column"
+    if chosen:
+        raise UsageError(f'--column: {table} has no {kinds} "{chosen}"; {suggestion(chosen, usable)}')
+    raise UsageError(f"{table} has no key of one {kinds}. Say with --column which one names the person.")
+
+
+def _is_direct(reference: Reference, people: Table, person: Column) -> bool:
+    return (reference.table, reference.key) == (people.name, (person.name,))
+
+
 def _follow_keys(
-    tables: Mapping[TableName, Table], people: Table, key: tuple[str, ...]
+    tables: Mapping[TableName, Table], people: Table, person: Column
 ) -> tuple[dict[TableName, str], dict[TableName, list[str]]]:
     """The entries of tables with one path to the person, and the choices of those with several."""
     reaching = {people.name}
@@ -58,13 +73,11 @@ def _follow_keys(
         reaching |= more
 
     def entry(reference: Reference) -> str:
-        if (reference.table, reference.key) == (people.name, key):
-            return f"person = {_text(reference.columns[0])}"
-        columns, keys = (_text(names[0] if len(names) == 1 else names) for names in (reference.columns, reference.key))
-        return f"via = {{ column = {columns}, table = {_text(written_name(reference.table))}, key = {keys} }}"
+        direct = _is_direct(reference, people, person)
+        return f"person = {toml_text(reference.columns[0])}" if direct else via_text(reference)
 
     paths = {
-        n: [r for r in tables[n].foreign_keys if r.table in reaching - {n}]
+        n: list(dict.fromkeys(r for r in tables[n].foreign_keys if r.table in reaching - {n}))
         for n in tables
         if n in reaching - {people.name}
     }
@@ -76,47 +89,38 @@ def _follow_keys(
     return settled, {name: list(map(entry, found)) for name, found in paths.items() if name not in settled}
 
 
-def _header(conninfo: str) -> Iterator[str]:
+def _connections(conninfo: str) -> Iterator[str]:
     parts = conninfo_to_dict(conninfo)
-    yield "# A draft policy. Review it, then run `dpproxy check`. Tables that are not listed do not exist for analysts."
-    yield "# Declared values and ranges make answers more complete. They must be public knowledge, not read off the data:"
-    yield '#   columns.status = { values = ["open", "paid"] }'
-    yield "#   columns.placed = { min = 2020-01-01, max = 2030-12-31 }"
-    yield from ("", "[server]", 'listen = "127.0.0.1:6543"')
-    if parts.pop("password", None):
+    if any([parts.pop("password", None), parts.pop("sslpassword", None)]):
         yield "# The password is left out. Put it in ~/.pgpass or PGPASSWORD, or the whole string in DPPROXY_UPSTREAM."
         conninfo = make_conninfo("", **parts)
-    yield f"upstream = {_text(conninfo)}"
-    yield from (
-        '# ledger = "postgresql://..."  # where budgets are kept; by default in the upstream, in the schema dpproxy',
-        "",
-    )
+    yield f"upstream = {toml_text(conninfo)}"
+    yield '# ledger = "postgresql://..."  # where budgets are kept; by default in the upstream, in the schema dpproxy'
 
 
-def _hidden(table: Table, is_person_table: bool) -> Iterator[str]:
+def _heading(table: Table) -> str:
+    return f"[{toml_key('tables', written_name(table.name))}]"
+
+
+def _hidden(table: Table, people: Table) -> Iterator[str]:
+    """A column that joins tables stays visible, whatever its name."""
+    joining = {name for reference in table.foreign_keys for name in reference.columns} | set(table.primary_key)
     for column in table.columns:
-        named = is_person_table and re.search(r"(?i)(^|_)name$", column.name)
-        if named or _IDENTIFYING.search(column.name):
-            yield f"columns.{_key(column.name)} = {{ hidden = true }}  # looks like it identifies people; remove to expose it"
+        words = "_{}_".format(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", column.name).lower())
+        if column.name not in joining and (_IDENTIFYING.search(words) or (table is people and "_name_" in words)):
+            yield f"{toml_key('columns', column.name)} = {{ hidden = true }}  # may identify people; remove to expose"
 
 
-def _question(table: Table, choices: list[str], people: Table) -> Iterator[str]:
-    name, person = _text(written_name(table.name)), _text(written_name(people.name))
+def _question(table: Table, choices: list[str], likely: list[str], people: Table) -> Iterator[str]:
+    name, person = toml_text(written_name(table.name)), toml_text(written_name(people.name))
     if len(choices) > 1:
-        yield f"# QUESTION: {name} has {len(choices)} paths to {person}. Whose row is it? Keep one; only that person is protected."
+        yield f"# QUESTION: {name} has {len(choices)} paths to {person}."
+        yield "# Whose row is it? Keep one: only that person is protected."
     elif choices:
-        yield f"# QUESTION: {name} reaches {person} through a table that is still in question. Settle that one first."
+        yield f"# QUESTION: {name} reaches {person} through a table that is still in question."
+        yield "# Settle that one first."
     else:
-        yield f"# QUESTION: {name} has no foreign key that leads to {person}. Is it about people? If so, name its person"
-        yield "# column. If it is not, and anyone may see all of it, make it public."
-        choices = ['person = "..."', "public = true"]
-    yield f"# [tables.{_key(written_name(table.name))}]"
-    yield from (f"# {line}" for line in (*choices, *_hidden(table, False)))
-
-
-def _text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _text(name)
+        yield f"# QUESTION: {name} has no foreign key that leads to {person}."
+        yield "# If it is about people, name its person column. Make it public only if anyone may see all of it."
+        choices = [f"person = {toml_text(column)}" for column in likely] or ['person = "..."', "public = true"]
+    yield from (f"# {line}" for line in (_heading(table), *choices, *_hidden(table, people)))

@@ -10,10 +10,14 @@ import psycopg
 from dpproxy.errors import UsageError
 from dpproxy.policy.catalog import Column, Reference, Table, TableName
 from dpproxy.policy.types import KNOWN_TYPES, OPAQUE, Type
+from dpproxy.pool import with_defaults
 from dpproxy.quoting import identifier
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 OLDEST_SERVER = 14
+_SETUP = """
+SET search_path = pg_catalog; SET standard_conforming_strings = on; SET extra_float_digits = 3;
+SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET jit = off"""
 
 _TABLES = """
 SELECT n.nspname, c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -21,13 +25,18 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_'
   AND n.nspname NOT IN ('information_schema', 'dpproxy') AND (%s OR NOT c.relispartition)
 ORDER BY 1, 2"""
 
-_COLUMNS = """
+# Since PostgreSQL 18 a column can be marked NOT NULL before its rows are checked.
+_NOT_NULL = """attnotnull AND NOT EXISTS (
+    SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated
+    AND conkey[1] = a.attnum)"""
+
+_COLUMNS = f"""
 WITH RECURSIVE typed AS (
     SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute
     WHERE attrelid = %(table)s AND attnum > 0 AND NOT attisdropped
   UNION ALL
     SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type t ON t.oid = type WHERE typtype = 'd')
-SELECT a.attname, a.attnotnull, col_description(a.attrelid, a.attnum), n.nspname, t.typname,
+SELECT a.attname, {_NOT_NULL}, col_description(a.attrelid, a.attnum), n.nspname, t.typname,
        format_type(t.oid, modifier),
        CASE t.typtype WHEN 'e' THEN
            ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
@@ -53,7 +62,9 @@ _FOREIGN_KEYS = f"""
 SELECT {_NAMES.format(numbers="conkey", table="conrelid")}, n.nspname, c.relname,
        {_NAMES.format(numbers="confkey", table="confrelid")}
 FROM pg_constraint JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE conrelid = %(table)s AND contype = 'f' AND convalidated AND NOT c.relispartition ORDER BY 1, 2, 3"""
+WHERE conrelid = %(table)s AND contype = 'f' AND convalidated AND conparentid = 0
+  AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = confrelid))
+ORDER BY 1, 2, 3"""
 
 # One row for each oid in $1, with a hash of everything above that a plan relies on.
 SIGNATURES = """
@@ -66,14 +77,14 @@ SELECT t.oid, md5(concat_ws('|',
     ARRAY(SELECT DISTINCT ROW(indkey, indnkeyatts)::text FROM pg_index
           WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL ORDER BY 1),
     ARRAY(SELECT ROW(conkey, confrelid, confkey)::text FROM pg_constraint
-          WHERE conrelid = t.oid AND contype = 'f' AND convalidated ORDER BY 1)))
+          WHERE conrelid = t.oid AND contype = 'f' AND convalidated AND conparentid = 0 ORDER BY 1)))
 FROM unnest($1::oid[]) t(oid)"""
 
 
 @contextmanager
 def connect_upstream(conninfo: str) -> Iterator[Connection]:
     try:
-        connection = psycopg.connect(conninfo, autocommit=True, client_encoding="UTF8", connect_timeout=10)
+        connection = psycopg.connect(with_defaults(conninfo), autocommit=True)
     except psycopg.Error as error:
         raise UsageError(f"Cannot connect to the upstream: {str(error).strip()}") from None
     with connection:
@@ -81,8 +92,11 @@ def connect_upstream(conninfo: str) -> Iterator[Connection]:
             raise UsageError(f"The upstream must run PostgreSQL {OLDEST_SERVER} or newer.")
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             raise UsageError(f"The upstream database's encoding is {encoding}; dpproxy needs UTF8.")
-        connection.execute("SET search_path = pg_catalog; SET DateStyle = ISO; SET IntervalStyle = postgres")
-        yield connection
+        try:
+            connection.execute(_SETUP)
+            yield connection
+        except psycopg.Error as error:
+            raise UsageError(f"The upstream failed: {error.diag.message_primary or error}") from None
 
 
 def list_tables(connection: Connection, with_partitions: bool) -> dict[TableName, int]:

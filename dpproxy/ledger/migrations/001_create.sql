@@ -32,6 +32,9 @@ CREATE TABLE dpproxy.spending (
 COMMENT ON TABLE dpproxy.spending IS
     'Running totals of the debits: in all, by the day on which they were made, and by the day of data that they read.';
 
+CREATE TABLE dpproxy.day_zone (name text PRIMARY KEY);
+COMMENT ON TABLE dpproxy.day_zone IS 'The time zone that cuts data into days, fixed by the first debit of a day.';
+
 CREATE TABLE dpproxy.statements (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     at timestamptz NOT NULL DEFAULT now(),
@@ -41,6 +44,7 @@ CREATE TABLE dpproxy.statements (
     sqlstate text
 );
 CREATE INDEX ON dpproxy.statements (role, id);
+CREATE INDEX ON dpproxy.statements (at);
 
 CREATE TABLE dpproxy.debits (
     statement bigint NOT NULL REFERENCES dpproxy.statements,
@@ -71,10 +75,11 @@ CREATE INDEX ON dpproxy.releases (made_at);
 
 CREATE TABLE dpproxy.payments (
     role text,
-    key text,
+    key text NOT NULL,
     release uuid,
     at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (role, key, release)
+    PRIMARY KEY (release, role)
 );
+CREATE INDEX ON dpproxy.payments (key, role, at);
 CREATE INDEX ON dpproxy.payments (at);
 COMMENT ON TABLE dpproxy.payments IS 'The stored releases that a role may see again at no cost.';
