@@ -29,12 +29,21 @@ _USUAL_PLACES = (
 )
 # The shell waits on a pipe from its parent. However the parent ends, the pipe closes and the shell cleans up.
 _KEEPER = """
-folder=$1 kilobytes=$2; shift 2
+folder=$1 programs=$2 superuser=$3 kilobytes=$4; shift 4
+trap '' HUP INT TERM
+exec 3<&0 </dev/null >"$folder/log" 2>&1
 [ "$kilobytes" = 0 ] || ulimit -d "$kilobytes"
-"$@" </dev/null >"$folder/log" 2>&1 &
-server=$!
-read -r _
-kill -QUIT "$server"; wait "$server"
+if "$programs/initdb" -D "$folder/data" -U "$superuser" -A trust -E UTF8 --locale=C --no-sync >/dev/null; then
+    "$programs/postgres" -D "$folder/data" "$@" &
+    server=$!
+    # A server that has only just been started ignores the signal.
+    { read -r _ <&3; while kill -QUIT "$server"; do sleep 0.1; done; } &
+    watcher=$!
+    wait "$server"
+    kill -KILL "$watcher"
+fi
+: >"$folder/ended"
+read -r _ <&3
 rm -rf "$folder"
 """
 
@@ -69,34 +78,16 @@ class Cluster:
     def __init__(self, settings: Mapping[str, object], memory_mb: int = 0) -> None:
         programs = find_programs()
         self.folder = Path(tempfile.mkdtemp(prefix="dpproxy-"))
-        data = self.folder / "data"
         launch: dict[str, Any] = {"cwd": "/", "start_new_session": True, "env": _without_libpq_variables()}
         if user := server_user():
             account = pwd.getpwnam(user)
             os.chown(self.folder, account.pw_uid, account.pw_gid)
             launch |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-        initdb = [str(programs / "initdb"), "-D", str(data), "-U", SUPERUSER, "-A", "trust", "-E", "UTF8", "--locale=C"]
-        try:
-            subprocess.run([*initdb, "--no-sync"], check=True, capture_output=True, text=True, **launch)
-        except (OSError, subprocess.CalledProcessError) as error:
-            shutil.rmtree(self.folder)
-            cause = getattr(error, "stderr", None) or error
-            raise UsageError(f"{programs / 'initdb'} failed, run as {user or 'you'}: {cause}") from None
         fixed = {"listen_addresses": "", "unix_socket_directories": self.folder, "port": self.PORT, "fsync": "off"}
         options = [f"--{name}={value}" for name, value in {**fixed, **settings}.items()]
+        arguments = [str(self.folder), str(programs), SUPERUSER, str(memory_mb * 1024), *options]
         self._keeper = subprocess.Popen(
-            [
-                "sh",
-                "-c",
-                _KEEPER,
-                "sh",
-                self.folder,
-                str(memory_mb * 1024),
-                programs / "postgres",
-                "-D",
-                data,
-                *options,
-            ],
+            ["sh", "-c", _KEEPER, "sh", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -116,10 +107,10 @@ class Cluster:
     def _wait_until_ready(self) -> None:
         log, deadline = self.folder / "log", time.monotonic() + _START_SECONDS
         while not self.is_up():
-            if time.monotonic() > deadline:
-                printed = log.read_text(errors="replace")
+            if (self.folder / "ended").exists() or self._keeper.poll() is not None or time.monotonic() > deadline:
+                printed = log.read_text(errors="replace") if log.exists() else f"{self.folder} is out of its reach."
                 self.stop()
-                raise UsageError(f"PostgreSQL did not start:\n{printed[-1000:]}")
+                raise UsageError(f"PostgreSQL did not start, run as {server_user() or 'you'}:\n{printed[-1000:]}")
             time.sleep(0.02)
 
 

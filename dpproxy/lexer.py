@@ -81,9 +81,14 @@ def statements(sql: str, max_nesting: int) -> list[list[Token]]:
 
 def inline_parameters(sql: str, values: Sequence[str]) -> str:
     """Replace $1, $2 and so on by these pieces of SQL."""
+    return "".join(inlined_pieces(sql, values))
+
+
+def inlined_pieces(sql: str, values: Sequence[str]) -> list[str]:
+    """Their length can be checked before they are joined: a long value that is named often makes a huge text."""
     pieces, at = [], 0
     for token in tokens(sql) if values else ():
         if token.kind == "parameter" and 0 < int(token.text[1:]) <= len(values):
             pieces += [sql[at : token.start], values[int(token.text[1:]) - 1]]
             at = token.end
-    return "".join([*pieces, sql[at:]])
+    return [*pieces, sql[at:]]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from dpproxy.errors import SqlError, State
+from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.mirror.link import Link, MirrorLostError
 from dpproxy.mirror.manager import Mirror
 from dpproxy.mirror.schema import BINDER
@@ -16,12 +16,15 @@ from dpproxy.wire import messages
 from dpproxy.wire.messages import Message
 
 LINKS = 8
+_PSEUDO_TYPE = "42P16"
+_DEFAULT_READING = ("pg_catalog", "UTC", "ISO", "postgres")
 _APPLY = b"""SELECT set_config('search_path', $1, true), set_config('TimeZone', $2, true),
                     set_config('DateStyle', $3, true), set_config('IntervalStyle', $4, true)"""
 _READ_VIEW = b"""
 SELECT pg_get_viewdef(ev_class), ev_action::text FROM pg_rewrite WHERE ev_class = 'pg_temp.bound'::regclass"""
 _READ_TYPES = b"""
-SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'pg_temp.bound'::regclass AND attnum > 0 ORDER BY attnum"""
+SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'pg_temp.bound'::regclass AND attnum > 0
+ORDER BY attnum"""
 
 
 @dataclass(frozen=True)
@@ -71,12 +74,23 @@ class Binder:
                     *messages.run(_READ_TYPES),
                 ])  # fmt: skip
             except SqlError as error:
+                if error.state == _PSEUDO_TYPE:
+                    raise unsupported("a result column of type record or void", "Select its parts.") from None
                 error.position = 0
                 raise
         _, (definition, tree), *types = _rows(replies)
         relations = set(map(int, re.findall(r" :relid (\d+)", tree or "")))
         columns = tuple((name, kind or "") for name, (kind,) in zip(names, types, strict=True))
         return Bound(columns, definition or "", not relations.isdisjoint(self.mirror.exposed))
+
+    async def check_syntax(self, statements: str) -> None:
+        """Parse refuses several statements at once, with no position, but only after finding all well formed."""
+        try:
+            async with self._transaction(Reading(*_DEFAULT_READING)) as (link, begin):
+                await link.exchange([*begin, messages.parse(b"", statements.encode())])
+        except SqlError as error:
+            if error.position or error.state != State.SYNTAX:
+                raise
 
     async def evaluate(self, expressions: Sequence[str], reading: Reading) -> list[Const]:
         """Evaluate expressions of a bound statement. An error is PostgreSQL's own, and no row can have caused it."""
@@ -151,4 +165,4 @@ def _applying(reading: Reading) -> list[Message]:
 
 
 def _rows(replies: Sequence[Message]) -> list[list[str | None]]:
-    return [messages.decode_row(reply.body, "utf-8") for reply in replies if reply.kind == b"D"]
+    return [[None if value is None else value.decode() for value in row] for row in messages.decode_rows(replies)]

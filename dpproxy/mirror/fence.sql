@@ -16,6 +16,11 @@ BEGIN
         USING ERRCODE = '0A000', HINT = 'Send Execute before FETCH, or use DECLARE.';
 END $$;
 
+-- A parameter as text that reads back the same. The session's styles could lose digits or blur a time zone.
+CREATE FUNCTION dp.exact_text(anyelement) RETURNS text STABLE STRICT LANGUAGE sql
+SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 3
+AS $$SELECT pg_catalog.format('%s', $1)$$;
+
 CREATE FUNCTION dp.margin(anyelement) RETURNS float8 VOLATILE LANGUAGE sql AS 'SELECT 0::float8';
 COMMENT ON FUNCTION dp.margin IS 'Half the width of the 95% interval of the noise in an aggregate.';
 

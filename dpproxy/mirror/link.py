@@ -3,15 +3,16 @@
 import asyncio
 import select
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from dpproxy.errors import SqlError, State
 from dpproxy.wire import messages, scram
 from dpproxy.wire.messages import Message, Reader, int32
-from dpproxy.wire.stream import read_message
+from dpproxy.wire.stream import Inbox
 
 MAX_ROW_BYTES = 16 * 2**20
+_CANCEL_SECONDS = 5
 
 
 class MirrorLostError(Exception):
@@ -36,7 +37,7 @@ class Endpoint:
 
 class Link:
     def __init__(self, endpoint: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.endpoint, self.reader, self.writer = endpoint, reader, writer
+        self.endpoint, self.inbox, self.writer = endpoint, Inbox(reader), writer
         self.greeting: list[Message] = []
         self.key = b""
 
@@ -56,7 +57,7 @@ class Link:
 
     async def read(self) -> Message:
         try:
-            return await read_message(self.reader, MAX_ROW_BYTES)
+            return await self.inbox.read(MAX_ROW_BYTES)
         except (OSError, EOFError):
             raise MirrorLostError from None
         except SqlError as error:
@@ -75,12 +76,12 @@ class Link:
     async def cancel(self) -> None:
         with suppress(OSError):
             reader, writer = await self.endpoint.open()
-            writer.write(Message(b"", int32(messages.CANCEL_REQUEST) + self.key).encode())
-            await reader.read()
-            writer.close()
+            with closing(writer):
+                writer.write(Message(b"", int32(messages.CANCEL_REQUEST) + self.key).encode())
+                await asyncio.wait_for(reader.read(), _CANCEL_SECONDS)
 
     def is_alive(self) -> bool:
-        """Whether the server still holds its end open, though what it last said may be unread."""
+        """For an idle link: a server says nothing to one unless it is closing it."""
         if self.writer.is_closing():
             return False
         poller = select.poll()
@@ -88,7 +89,7 @@ class Link:
         return not poller.poll(0)
 
     def close(self) -> None:
-        self.writer.close()
+        self.writer.transport.abort()
 
     async def _log_in(self) -> None:
         exchange = scram.ClientExchange(self.endpoint.password)

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from dpproxy.cluster import Cluster
 from dpproxy.errors import SqlError, State, UsageError
@@ -59,22 +60,16 @@ class Mirror:
         self._admin = policy.server.mirror
         self._password = secrets.token_hex(24)
         self._roles: set[str] = set()
-        self._repairs = asyncio.Lock()
+        self._claim: Connection | None = None
+        # One thread makes every change, so that none overlaps another even if whoever asked for it is cancelled.
+        self._worker = ThreadPoolExecutor(1, "mirror")
 
-    def start(self) -> None:
-        if not self.policy.server.mirror:
-            limits = self.policy.limits
-            settings = {**_CLUSTER_SETTINGS, "max_connections": limits.connections + SPARE_CONNECTIONS}
-            self._cluster = Cluster(settings, limits.mirror_memory_mb)
-            self._admin = self._cluster.conninfo("template1")
-        try:
-            self._build()
-        except psycopg.Error as error:
-            raise UsageError(f"The mirror could not be set up: {error}") from None
+    async def start(self) -> None:
+        await self._work(self._start)
 
-    def stop(self) -> None:
-        if self._cluster:
-            self._cluster.stop()
+    async def stop(self) -> None:
+        await self._work(self._stop)
+        self._worker.shutdown()
 
     async def connect(self, role: str, parameters: Mapping[str, str]) -> Link:
         try:
@@ -92,17 +87,39 @@ class Mirror:
 
     async def repair(self) -> None:
         """Build the mirror again if it has stopped or lost its database."""
-        async with self._repairs:
-            if not await asyncio.to_thread(self._is_whole):
-                log("rebuilding the mirror", logging.WARNING)
-                await asyncio.to_thread(self.stop)
-                await asyncio.to_thread(self.start)
+        await self._work(self._repair)
+
+    async def _work(self, job: Callable[[], None]) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._worker, job)
+
+    def _start(self) -> None:
+        if not self.policy.server.mirror:
+            limits = self.policy.limits
+            settings = {**_CLUSTER_SETTINGS, "max_connections": limits.connections + SPARE_CONNECTIONS}
+            self._cluster = Cluster(settings, limits.mirror_memory_mb)
+            self._admin = self._cluster.conninfo("template1")
+        elif conninfo_to_dict(self._admin).get("sslmode") in ("require", "verify-ca", "verify-full"):
+            raise UsageError("server.mirror: sessions reach the mirror without TLS. Use a socket or a private network.")
+        try:
+            self._build()
+        except psycopg.Error as error:
+            raise UsageError(f"The mirror could not be set up: {error}") from None
+
+    def _stop(self) -> None:
+        if self._claim:
+            self._claim.close()
+        if self._cluster:
+            self._cluster.stop()
+
+    def _repair(self) -> None:
+        if not self._is_whole():
+            log("rebuilding the mirror", logging.WARNING)
+            self._stop()
+            self._start()
 
     async def _connect(self, role: str, parameters: Mapping[str, str]) -> Link:
         if role not in self._roles:
-            async with self._repairs:
-                if role not in self._roles:
-                    await asyncio.to_thread(self._admit, role)
+            await self._work(lambda: self._admit(role))
         try:
             return await Link.connect(self.endpoint, role, parameters)
         except SqlError as error:
@@ -112,6 +129,8 @@ class Mirror:
 
     def _is_whole(self) -> bool:
         try:
+            if self._claim:
+                self._claim.execute("SELECT")
             with self._connect_admin(self.catalog.database) as connection:
                 connection.execute("SELECT 'dp.budget'::regclass")
         except psycopg.Error:
@@ -123,6 +142,7 @@ class Mirror:
         return psycopg.connect(conninfo, autocommit=True, client_encoding="UTF8", connect_timeout=5)
 
     def _build(self) -> None:
+        self._roles.clear()
         name = identifier(self.catalog.database)
         with self._connect_admin() as admin:
             self._make_room(admin)
@@ -142,7 +162,6 @@ class Mirror:
             if not admin.execute("SELECT FROM pg_roles WHERE rolname = %s", [ANALYSTS]).rowcount:
                 admin.execute(f"CREATE ROLE {ANALYSTS}".encode())
             self.endpoint = Endpoint(admin.info.host, admin.info.port, self.catalog.database, self._password)
-        self._roles.clear()
         self._admit(BINDER)
         with self._connect_admin(self.catalog.database) as database:
             database.execute(build_sql(self.catalog).encode())
@@ -170,10 +189,21 @@ class Mirror:
             raise UsageError(
                 f'server.mirror already has a database "{found}" that dpproxy did not make. Use an empty cluster.'
             )
+        else:
+            self._claim_cluster()
         admin.execute(f"DROP DATABASE IF EXISTS {identifier(self.catalog.database)} WITH (FORCE)".encode())
+
+    def _claim_cluster(self) -> None:
+        """Two proxies would drop each other's database and change each other's passwords."""
+        self._claim = self._connect_admin()
+        if self._claim.execute("SELECT pg_try_advisory_lock(hashtext(%s))", [_MARK]).fetchone() != (True,):
+            self._claim.close()
+            raise UsageError("server.mirror is in use by another dpproxy. Give each proxy a cluster of its own.")
 
     def _admit(self, role: str) -> None:
         """Give the role an unprivileged login of the same name."""
+        if role in self._roles:
+            return
         with self._connect_admin() as admin:
             existing = admin.execute(
                 "SELECT NOT rolsuper AND pg_has_role(oid, %s, 'member') FROM pg_roles WHERE rolname = %s",

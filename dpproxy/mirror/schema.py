@@ -33,7 +33,8 @@ def _statements(catalog: Catalog) -> Iterator[str]:
         for reference in table.foreign_keys:
             target = catalog.tables.get(reference.table)
             if target and _visible(table, reference.columns) and _visible(target, reference.key):
-                yield f"ALTER TABLE {table.sql} ADD FOREIGN KEY ({_list(reference.columns)}) REFERENCES {target.sql} ({_list(reference.key)})"
+                columns, key = _list(reference.columns), _list(reference.key)
+                yield f"ALTER TABLE {table.sql} ADD FOREIGN KEY ({columns}) REFERENCES {target.sql} ({key})"
 
 
 def _table(table: Table) -> Iterator[str]:

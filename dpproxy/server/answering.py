@@ -1,9 +1,7 @@
 """Getting a session's statement answered by the engine, and restating it with its rows for the mirror to serve."""
 
 import asyncio
-import logging
 import time
-import traceback
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -14,20 +12,24 @@ from dpproxy.engine.answer import Engine, Request, above_maximum
 from dpproxy.engine.compiler import Compiled, Question
 from dpproxy.engine.explain import explain
 from dpproxy.engine.views import view_json
-from dpproxy.errors import SqlError, State, unsupported
+from dpproxy.errors import SqlError, State, past_limit, unsupported
+from dpproxy.lexer import inlined_pieces
 from dpproxy.logs import log
 from dpproxy.mirror.binder import Reading
 from dpproxy.quoting import identifier, literal
 from dpproxy.rewrite.printer import Row, constant_rows
+from dpproxy.server.bugs import log_bug
 from dpproxy.server.metrics import Metrics
-from dpproxy.server.relay import OWN, Relay
+from dpproxy.server.relay import OWN, Relay, own_statement
 from dpproxy.server.router import Kind, Route
 from dpproxy.wire import messages
 from dpproxy.wire.messages import Bind, Message
 
-_READ = ("search_path", "TimeZone", "DateStyle", "IntervalStyle", "client_min_messages", *settings.NAMES)
-_READ_SQL = ", ".join(f"current_setting('{name}', true)" for name in _READ)
+_READING = ("search_path", "TimeZone", "DateStyle", "IntervalStyle")
+_READ = ("client_encoding", "client_min_messages", *_READING, *settings.NAMES)
 _OFF = ("false", "off", "0")
+_ROW_COLUMNS = 1600  # PostgreSQL allows 1,664
+_QUICK_ROWS, _QUICK_BYTES = 1000, 20_000  # more is worked on in a thread
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,6 @@ class Pending:
         names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
         source = constant_rows(["text"] * len(columns), rows)
         return f"{self.route.prefix}SELECT {items} FROM {source} AS answer{names} WHERE {condition}{self.route.suffix}"
-
-
-def own_statement(sql: bytes, bind: Bind, types: Sequence[int] = ()) -> list[Message]:
-    """Bind a portal to the proxy's own SQL. The client's statements, the unnamed one included, are left alone."""
-    return [
-        messages.close(b"S", OWN),
-        messages.close(b"P", bind.portal),
-        messages.parse(OWN, sql, types),
-        Bind(bind.portal, OWN, bind.formats, bind.values, bind.result_formats).message(),
-        messages.close(b"S", OWN),
-    ]
 
 
 class Answerer:
@@ -103,7 +94,8 @@ class Answerer:
         chosen = settings.parse_settings(
             {name: read[name] for name in settings.NAMES if read[name] != self.unchosen.get(name)}
         )
-        path, zone, dates, intervals = (value or "" for value in values[:4])
+        await self._check_length(route.query, typed)
+        path, zone, dates, intervals = (read[name] or "" for name in _READING)
         reading = Reading(path.replace('"$user"', identifier(self.role)), zone, dates, intervals)
         request = Request(
             self.role, Question(route.query, tuple(types), typed, reading, chosen.empty_groups == "keep"), chosen
@@ -112,7 +104,7 @@ class Answerer:
             async with self._cancellable():
                 compiled = await self.engine.compile(request)
         except SqlError as error:
-            error.position += len(route.prefix) if error.position else 0
+            error.position = error.position + len(route.prefix) if error.position and statement is None else 0
             await self.refused(route, error)
             raise
         quiet = read["client_min_messages"] in ("warning", "error")
@@ -143,6 +135,8 @@ class Answerer:
         if answer.notice and (warns or not pending.quiet):
             notice = SqlError("01000" if warns else "00000", answer.notice)
             self.relay.write(messages.report("WARNING" if warns else "NOTICE", notice, self.relay.codec))
+        if len(answer.rows) > _QUICK_ROWS:
+            return self.relay.encode(await asyncio.to_thread(pending.restated, answer.rows))
         return self.relay.encode(pending.restated(answer.rows))
 
     async def refused(self, route: Route, error: SqlError) -> None:
@@ -156,6 +150,11 @@ class Answerer:
             fill = f"SELECT set_config('dpproxy.{view}', convert_from($1, 'UTF8'), true) IS NULL"
             await self.run_own(fill, Bind(OWN, OWN, [1], [rows.encode()]))
 
+    async def check_syntax(self, sql: str) -> None:
+        """PostgreSQL runs none of a Query's statements if any is malformed, so none may be paid for."""
+        async with self._cancellable():
+            await self.engine.binder.check_syntax(sql)
+
     async def check_setting(self, route: Route) -> None:
         settings.check_name(route.name)
         for text in route.arguments:
@@ -168,18 +167,25 @@ class Answerer:
     async def _read(self, bind: Bind | None, types: Sequence[int]) -> list[str | None]:
         """The session's settings, each parameter's type name, and each bound value as text."""
         items = [
+            *(f"current_setting('{name}', true)" for name in _READ),
             *(f"format_type({oid}, -1)" for oid in types),
-            *(f"${i + 1}" for i in range(len(types) if bind else 0)),
+            *(f"dp.exact_text(${i + 1})" for i in range(len(types) if bind else 0)),
         ]
-        # A row has at most 1,664 columns.
-        selects = [_READ_SQL, *(", ".join(items[at : at + 1600]) for at in range(0, len(items), 1600))]
-        if len(items) < 1000:
-            selects = [", ".join(selects)]
-        values: list[str | None] = []
-        for select in selects:
-            replies = await self.run_own(f"SELECT {select}", bind, types if bind else ())
-            values += next(messages.decode_row(reply.body, self.relay.codec) for reply in replies if reply.kind == b"D")
-        return values
+        values: list[bytes | None] = []
+        for at in range(0, len(items), _ROW_COLUMNS):
+            replies = await self.run_own(
+                f"SELECT {', '.join(items[at : at + _ROW_COLUMNS])}", bind, types if bind else ()
+            )
+            values += messages.decode_rows(replies)[0]
+        # The mirror reports a change only with ReadyForQuery, which is too late within a pipeline.
+        self.relay.note_parameter("client_encoding", (values[0] or b"").decode())
+        return [None if value is None else self.relay.decode(value) for value in values]
+
+    async def _check_length(self, sql: str, values: Sequence[str]) -> None:
+        long = len(sql) > _QUICK_BYTES
+        pieces = await asyncio.to_thread(inlined_pieces, sql, values) if long else inlined_pieces(sql, values)
+        if sum(map(len, pieces)) > self.relay.limits.message_bytes:
+            raise past_limit("the statement is too long once its parameters are written out", "Send fewer values.")
 
     async def _explain(self, pending: Pending) -> str:
         options = [*pending.route.arguments, ""]
@@ -206,13 +212,7 @@ class Answerer:
         except SqlError:
             raise
         except Exception as error:
-            # An exception's own text could hold a value from a row.
-            log(
-                "internal error",
-                logging.ERROR,
-                kind=type(error).__name__,
-                trace=traceback.format_tb(error.__traceback__),
-            )
+            log_bug(error)
             raise SqlError(
                 "XX000", "dpproxy failed on this statement", "This is a bug; the operator's log says where."
             ) from None

@@ -7,13 +7,13 @@ import secrets
 import ssl
 import sys
 import threading
-import traceback
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from dpproxy.engine.answer import Engine
 from dpproxy.errors import SqlError, State, UsageError
+from dpproxy.ledger.budgets import Role
 from dpproxy.ledger.releases import remove_expired
 from dpproxy.ledger.schema import open_ledger
 from dpproxy.logs import log
@@ -23,15 +23,18 @@ from dpproxy.mirror.manager import Mirror
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.file import Address, Policy, Tls
 from dpproxy.server.answering import Answerer
-from dpproxy.server.login import authenticate, budget_defaults, mirror_parameters, read_startup
+from dpproxy.server.bugs import log_bug
+from dpproxy.server.login import authenticate, read_startup
 from dpproxy.server.metrics import Metrics
+from dpproxy.server.options import asked_settings, budget_defaults, mirror_options
 from dpproxy.server.relay import Relay
 from dpproxy.server.router import Router
 from dpproxy.server.session import Session
 from dpproxy.wire import messages
 from dpproxy.wire.messages import Message
+from dpproxy.wire.stream import Inbox
 
-_SWEEP_SECONDS = 60
+_SWEEP_SECONDS, _LINGER_SECONDS, _HEALTH_SECONDS = 60, 10, 10
 _SHUTTING_DOWN = SqlError(State.SHUTDOWN, "the proxy is shutting down", "Connect again later.")
 
 
@@ -41,13 +44,15 @@ async def running(policy: Policy, catalog: Catalog, new_noise: Callable[[], Nois
     # Plans are walked by recursion, to a depth that limits.nesting bounds.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 60 * policy.limits.nesting))
     threading.stack_size(64 * 2**20)
+    # While a thread plans, the event loop waits this long for the interpreter after each read or write.
+    sys.setswitchinterval(0.0005)
     tls = load_tls(policy.server.tls) if policy.server.tls else None
     async with open_ledger(policy.server.ledger):
         pass
     async with AsyncExitStack() as stack:
         mirror = Mirror(policy, catalog)
-        stack.callback(mirror.stop)
-        await asyncio.to_thread(mirror.start)
+        stack.push_async_callback(mirror.stop)
+        await mirror.start()
         proxy = _Proxy(policy, mirror, Engine(policy, catalog, mirror, new_noise), tls)
         stack.push_async_callback(proxy.engine.close)
         stack.push_async_callback(proxy.drain)
@@ -93,7 +98,7 @@ class _Proxy:
             # Clients that have not logged in get room of their own, so that cancel requests work at the limit.
             if len(self.connections) > 3 * self.limits.connections + 10:
                 raise _too_many("the proxy")
-            await self._serve(reader, writer, task)
+            await self._serve(Inbox(reader), writer, task)
         except SqlError as error:
             last_word = error
         except MirrorLostError as lost:
@@ -103,61 +108,42 @@ class _Proxy:
         except (OSError, EOFError):
             pass
         except Exception as error:
-            log(
-                "internal error",
-                logging.ERROR,
-                kind=type(error).__name__,
-                trace=traceback.format_tb(error.__traceback__),
-            )
+            log_bug(error)
         finally:
             del self.connections[task]
         if last_word and not writer.is_closing():
             writer.write(messages.report("FATAL", last_word).encode())
         writer.close()
+        # Closing waits for the client to read what is left, which it may never do.
+        asyncio.get_running_loop().call_later(_LINGER_SECONDS, writer.transport.abort)
 
-    async def _serve(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, task: asyncio.Task[None]
-    ) -> None:
+    async def _serve(self, inbox: Inbox, writer: asyncio.StreamWriter, task: asyncio.Task[None]) -> None:
         async with asyncio.timeout(self.limits.login_time):
-            given = await read_startup(reader, writer, self.tls)
+            given = await read_startup(inbox, writer, self.tls)
             if isinstance(given, bytes):
                 if target := self.by_key.get(given):
                     await target.cancel()
                 return
-            if self.policy.server.tls and self.policy.server.tls.require and not writer.get_extra_info("ssl_object"):
-                raise SqlError(
-                    State.NOT_AUTHORIZED, "this proxy requires TLS", "Connect with sslmode=require or stricter."
-                )
             try:
-                role = await authenticate(reader, writer, self.engine, given.get("user", ""))
+                role = await self._admit(inbox, writer, given)
             except SqlError as error:
                 self.metrics.logins.labels("failed").inc()
                 log("login failed", logging.WARNING, peer=writer.get_extra_info("peername"), sqlstate=error.state)
                 raise
-        if (database := given.get("database") or role.name) != self.engine.catalog.database:
-            raise SqlError(
-                State.NO_DATABASE,
-                f'database "{database}" does not exist',
-                f'Connect to "{self.engine.catalog.database}".',
-            )
-        if self.by_role.total() >= self.limits.connections:
-            raise _too_many("the proxy")
-        if self.by_role[role.name] >= self.limits.connections_per_role:
-            raise _too_many("this role")
         self.metrics.logins.labels("succeeded").inc()
         async with AsyncExitStack() as stack:
             self.by_role[role.name] += 1
             stack.callback(self.by_role.subtract, [role.name])
             stack.enter_context(self.metrics.sessions.track_inprogress())
-            link = await self.mirror.connect(role.name, mirror_parameters(role, given))
-            stack.callback(link.close)
+            asked = asked_settings(given)
+            link = await self.mirror.connect(role.name, {"options": mirror_options(role, asked)})
             relay = Relay(writer, link, self.limits)
-            answerer = Answerer(role.name, budget_defaults(role), relay, self.engine, self.metrics)
-            answerer.note(" ".join([*given, *given.values()]))
+            stack.push_async_callback(relay.close)
+            unchosen = {name: value for name, value in budget_defaults(role).items() if name not in asked}
+            answerer = Answerer(role.name, unchosen, relay, self.engine, self.metrics)
             key = link.key[:4] + secrets.token_bytes(4)
-            session = self.connections[task] = self.by_key[key] = Session(
-                reader, relay, answerer, self.router, self.limits
-            )
+            session = Session(inbox, relay, answerer, self.router, self.limits)
+            self.connections[task] = self.by_key[key] = session
             stack.callback(self.by_key.pop, key)
             for message in (*link.greeting, Message(b"K", key), Message(b"Z", b"I")):
                 relay.write(message)
@@ -165,6 +151,19 @@ class _Proxy:
             while await session.serve_one():
                 if self.draining and session.is_idle:
                     raise _SHUTTING_DOWN
+
+    async def _admit(self, inbox: Inbox, writer: asyncio.StreamWriter, given: dict[str, str]) -> Role:
+        tls, database = self.policy.server.tls, self.engine.catalog.database
+        if tls and tls.require and not writer.get_extra_info("ssl_object"):
+            raise SqlError(State.NOT_AUTHORIZED, "this proxy requires TLS", "Connect with sslmode=require or stricter.")
+        role = await authenticate(inbox, writer, self.engine, given.get("user", ""))
+        if (wanted := given.get("database") or role.name) != database:
+            raise SqlError(State.NO_DATABASE, f'database "{wanted}" does not exist', f'Connect to "{database}".')
+        if self.by_role.total() >= self.limits.connections:
+            raise _too_many("the proxy")
+        if self.by_role[role.name] >= self.limits.connections_per_role:
+            raise _too_many("this role")
+        return role
 
     async def drain(self) -> None:
         self.draining = True
@@ -196,7 +195,7 @@ class _Proxy:
 
         checks = {"ledger": ledger(), "upstream": upstream(), "mirror": self.mirror.repair()}
         outcomes = await asyncio.gather(
-            *(asyncio.wait_for(asyncio.shield(c), 10) for c in checks.values()), return_exceptions=True
+            *(asyncio.wait_for(asyncio.shield(c), _HEALTH_SECONDS) for c in checks.values()), return_exceptions=True
         )
         return [name for name, outcome in zip(checks, outcomes, strict=True) if outcome is not None]
 

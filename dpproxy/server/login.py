@@ -1,26 +1,23 @@
 """The start of a connection: TLS, the startup packet and SCRAM."""
 
 import asyncio
-import re
 import ssl
 
-from dpproxy.cost import to_decimal
 from dpproxy.engine.answer import Engine
 from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.ledger.budgets import Role, read_role
-from dpproxy.settings import DEFAULTS
 from dpproxy.wire import messages, scram
 from dpproxy.wire.messages import MAX_STARTUP_BYTES, Message, Reader, int32, malformed
-from dpproxy.wire.stream import read_message
+from dpproxy.wire.stream import Inbox
 
 
 async def read_startup(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, tls: ssl.SSLContext | None
+    inbox: Inbox, writer: asyncio.StreamWriter, tls: ssl.SSLContext | None
 ) -> dict[str, str] | bytes:
     """The client's startup parameters, or the key of a cancel request."""
     asked = set()
     while True:
-        body = (await read_message(reader, MAX_STARTUP_BYTES, typed=False)).body
+        body = (await inbox.read(MAX_STARTUP_BYTES, typed=False)).body
         code = Reader(body).int32()
         if code == messages.CANCEL_REQUEST:
             return body[4:]
@@ -29,7 +26,7 @@ async def read_startup(
         asked.add(code)
         if code == messages.SSL_REQUEST and tls:
             # Bytes that came before the handshake would later pass for encrypted ones.
-            if reader._buffer:  # type: ignore[attr-defined]
+            if not inbox.is_empty:
                 raise malformed("data came before the TLS handshake")
             writer.write(b"S")
             await writer.start_tls(tls)
@@ -47,7 +44,7 @@ async def read_startup(
     return {name: value for name, value in parameters.items() if name not in extensions}
 
 
-async def authenticate(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, engine: Engine, name: str) -> Role:
+async def authenticate(inbox: Inbox, writer: asyncio.StreamWriter, engine: Engine, name: str) -> Role:
     """An unknown role goes through the same steps as a wrong password, and gets the same error."""
     async with engine.ledger() as connection:
         role = await read_role(connection, name)
@@ -55,7 +52,7 @@ async def authenticate(reader: asyncio.StreamReader, writer: asyncio.StreamWrite
 
     async def challenge(code: int, data: bytes) -> bytes:
         writer.write(messages.authentication(code, data).encode())
-        reply = await read_message(reader, MAX_STARTUP_BYTES)
+        reply = await inbox.read(MAX_STARTUP_BYTES)
         if reply.kind != b"p":
             raise malformed("a SCRAM message was expected")
         return reply.body
@@ -75,17 +72,3 @@ async def authenticate(reader: asyncio.StreamReader, writer: asyncio.StreamWrite
         + messages.authentication(messages.AUTH_OK).encode()
     )
     return role
-
-
-def budget_defaults(role: Role) -> dict[str, str]:
-    """The dp.epsilon and dp.delta that follow from the role's budget, unless the role has settings of its own for them."""
-    epsilon = role.budget.default_epsilon
-    values = {"dp.epsilon": epsilon, "dp.delta": role.budget.default_delta(epsilon)}
-    return {name: f"{to_decimal(value):g}" for name, value in values.items() if name not in role.settings}
-
-
-def mirror_parameters(role: Role, given: dict[str, str]) -> dict[str, str]:
-    """The client's own options come last, so they win. RESET goes back to what is set here."""
-    defaults = {**DEFAULTS, **budget_defaults(role), **role.settings}
-    options = [f"-c {name}=" + re.sub(r"([\s\\])", r"\\\1", value) for name, value in defaults.items()]
-    return {**given, "options": " ".join([*options, given.get("options", "")])}

@@ -1,19 +1,22 @@
 """Passing messages between one client and its mirror session, with the proxy's own slipped in between.
 
-The relay works in lockstep: it waits for the mirror's reply to each message before it takes the client's next.
+Messages that the proxy has no interest in are queued, and cross in one round trip. Before it acts on any other, the
+proxy settles the queue, so it always knows the state that the mirror's session is in.
 """
 
 import asyncio
 import codecs
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.mirror.link import Link, MirrorLostError
 from dpproxy.policy.file import Limits
 from dpproxy.wire import messages
-from dpproxy.wire.messages import FLUSH, Message
+from dpproxy.wire.messages import FLUSH, Bind, Message
 
 OWN = b"dpproxy.own"
 """The name of the statement and the portal that the proxy uses in a client's session."""
@@ -21,6 +24,24 @@ _GRACE_SECONDS = 2
 _DRAIN_BYTES = 64 * 1024
 # The replies that end each kind of message, if no error does.
 _ENDINGS = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CsI", b"S": b"Z", b"Q": b"Z"}
+_CODECS = {"SQL_ASCII": "utf-8", "UNICODE": "utf-8", "KOI8R": "koi8-r", "KOI8U": "koi8-u"}
+
+
+class _Queued(NamedTuple):
+    message: Message
+    hidden: bytes
+    shift: int
+
+
+def own_statement(sql: bytes, bind: Bind, types: Iterable[int] = ()) -> list[Message]:
+    """Bind a portal to the proxy's own SQL. The client's statements, the unnamed one included, are left alone."""
+    return [
+        messages.close(b"S", OWN),
+        messages.close(b"P", bind.portal),
+        messages.parse(OWN, sql, list(types)),
+        Bind(bind.portal, OWN, bind.formats, bind.values, bind.result_formats).message(),
+        messages.close(b"S", OWN),
+    ]
 
 
 class Relay:
@@ -30,13 +51,16 @@ class Relay:
         self.failed = False
         """After an error the mirror ignores messages until Sync, and so must the proxy."""
         self.in_transaction = False
+        """As of the last ReadyForQuery."""
+        self._queue: deque[_Queued] = deque()
         self._output = bytearray()
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
+        self._stopping: asyncio.Task[None] | None = None
 
     def write(self, message: Message) -> None:
         if message.kind == b"S":
-            self._note_parameter(*message.body.decode("ascii", "replace").split("\0")[:2])
+            self.note_parameter(*message.body.decode("ascii", "replace").split("\0")[:2])
         self._output += message.encode()
 
     async def flush(self) -> None:
@@ -67,79 +91,103 @@ class Relay:
                 "22P05", f"the result has a character that {self.codec} lacks", "Use client_encoding UTF8."
             ) from None
 
-    async def forward(self, batch: Iterable[Message], hidden: bytes = b"", shift: int = 0) -> bool:
-        """Send messages and pass the replies on, but for the `hidden` kinds. Returns whether no error came."""
-        succeeded = True
+    def note_parameter(self, name: str, value: str) -> None:
+        """Follow the settings that decide how text is read. The session ends if the proxy cannot."""
+        if name == "standard_conforming_strings" and value != "on":
+            raise MirrorLostError(unsupported("turning standard_conforming_strings off", "Write E'...' for escapes."))
+        if name == "client_encoding":
+            try:
+                self.codec = codecs.lookup(_CODECS.get(value, value.replace("WIN", "cp"))).name
+            except LookupError:
+                raise MirrorLostError(unsupported(f"client_encoding {value}", "Use UTF8.")) from None
 
-        async def deliver(reply: Message) -> None:
-            nonlocal succeeded
-            succeeded &= reply.kind != b"E"
-            if reply.kind not in hidden:
-                self.write(_shifted(reply, shift) if shift and reply.kind == b"E" else reply)
-            if len(self._output) > _DRAIN_BYTES:
-                await self.flush()
+    @property
+    def holds_execute(self) -> bool:
+        return bool(self._queue) and self._queue[-1].message.kind == b"E"
 
-        await self._exchange(list(batch), deliver)
-        return succeeded
+    def queue(self, batch: Iterable[Message], hidden: bytes = b"", shift: int = 0) -> None:
+        """Their replies will be passed on, but for the `hidden` kinds, with `shift` added to an error's position.
+
+        Requires: a Sync comes last in the queue, and a Query alone.
+        """
+        self._queue.extend(_Queued(message, hidden, shift) for message in batch)
+
+    async def settle(self) -> bool:
+        """Send what is queued and pass the replies on. Returns whether the mirror takes further messages."""
+        await self._exchange(None)
+        return not self.failed
+
+    async def forward(self, batch: Iterable[Message], hidden: bytes = b"") -> bool:
+        self.queue(batch, hidden)
+        return await self.settle()
 
     async def ask(self, batch: Iterable[Message]) -> list[Message]:
-        """Send the proxy's own messages and return the replies. An error among them is raised."""
+        """Send the proxy's own messages and return the replies, or raise an error. Requires: nothing is queued."""
         replies: list[Message] = []
-
-        async def keep(reply: Message) -> None:
-            replies.append(reply)
-
-        await self._exchange(list(batch), keep)
-        if replies[-1].kind == b"E":
-            raise messages.decode_error(replies[-1].body, self.codec)
+        self.queue(batch)
+        await self._exchange(replies)
+        if self.failed:
+            error = messages.decode_error(replies[-1].body, self.codec)
+            error.position = 0
+            raise error
         return replies
 
     async def fail(self, error: SqlError) -> None:
         """Report an error, and have it abort the transaction as one of the mirror's own would."""
+        if self._queue and not await self.settle():
+            return
         if not self.failed:
             with suppress(SqlError):
                 await self.ask([messages.parse(OWN, b"refused")])
         self.write(messages.report("ERROR", error, self.codec))
 
-    async def _exchange(self, batch: list[Message], take: Callable[[Message], Awaitable[None]]) -> None:
-        endings = [_ENDINGS[message.kind] for message in reversed(batch)]
-        self.link.send(batch if endings[0] == b"Z" else [*batch, FLUSH])
+    async def close(self) -> None:
+        """A statement left running would hold one of the mirror's connections for as long as its author liked."""
+        self.link.close()
+        if self._queue:
+            await self.link.cancel()
+
+    async def _exchange(self, kept: list[Message] | None) -> None:
+        if not (queue := self._queue):
+            return
+        ends_ready = queue[-1].message.kind in b"SQ"
+        self.link.send([*(each.message for each in queue), *([] if ends_ready else [FLUSH])])
         # An analyst can reset statement_timeout, so the proxy keeps the time itself.
-        self._timer = self._loop.call_later(self.limits.mirror_time, self._stop_mirror)
+        self._timer, self._stopping = self._loop.call_later(self.limits.mirror_time, self._stop_mirror), None
         try:
-            while endings:
-                reply = await self.link.read()
-                if reply.kind == b"E" and re.match(rb"S[^\0]*\0V(FATAL|PANIC)", reply.body):
-                    raise MirrorLostError(messages.decode_error(reply.body, self.codec))
-                await take(reply)
+            while queue:
+                reply, (message, hidden, shift) = await self.link.read(), queue[0]
+                if reply.kind == b"E":
+                    reply, self.failed = self._as_told(reply, shift), True
+                    while len(queue) > ends_ready:
+                        queue.popleft()
+                elif reply.kind in _ENDINGS[message.kind]:
+                    queue.popleft()
                 if reply.kind == b"Z":
                     self.failed, self.in_transaction = False, reply.body != b"I"
-                if reply.kind == b"E" and endings[0] != b"Z":
-                    self.failed = True
-                    return
-                if reply.kind in endings[-1] or reply.kind == b"Z":
-                    del endings[0 if reply.kind == b"Z" else -1 :]
+                if kept is not None:
+                    kept.append(reply)
+                elif reply.kind not in hidden:
+                    self.write(reply)
+                    if len(self._output) > _DRAIN_BYTES:
+                        await self.flush()
         finally:
             self._timer.cancel()
             self._timer = None
 
+    def _as_told(self, reply: Message, shift: int) -> Message:
+        """One of the mirror's errors, as the client should see it."""
+        if re.match(rb"S[^\0]*\0V(FATAL|PANIC)", reply.body):
+            raise MirrorLostError(messages.decode_error(reply.body, self.codec))
+        if self._stopping and b"\0C57014\0" in reply.body:
+            message = f"the statement ran past the time limit of {self.limits.mirror_time:g} s"
+            return messages.report("ERROR", SqlError(State.CANCELLED, message, "Ask for less at once."))
+        return Message(b"E", re.sub(rb"(?<=\0P)\d+(?=\0)", lambda at: b"%d" % (int(at[0]) + shift), reply.body))
+
     def _stop_mirror(self) -> None:
         """Cancel what runs there. If that does not end it soon, drop the connection."""
-        self._cancelling = asyncio.create_task(self.link.cancel())
-        self._timer = self._loop.call_later(_GRACE_SECONDS, self.link.close)
-
-    def _note_parameter(self, name: str, value: str) -> None:
-        if name == "standard_conforming_strings" and value != "on":
-            raise MirrorLostError(unsupported("turning standard_conforming_strings off", "Write E'...' for escapes."))
-        if name == "client_encoding":
-            try:
-                self.codec = codecs.lookup(
-                    {"SQL_ASCII": "utf-8", "UNICODE": "utf-8"}.get(value, value.replace("WIN", "cp"))
-                ).name
-            except LookupError:
-                raise MirrorLostError(unsupported(f"client_encoding {value}", "Use UTF8.")) from None
-
-
-def _shifted(error: Message, shift: int) -> Message:
-    """An error in one statement of several, with its position counted from the start of them all."""
-    return Message(b"E", re.sub(rb"(?<=\0P)\d+(?=\0)", lambda at: b"%d" % (int(at[0]) + shift), error.body))
+        if self._stopping:
+            self.link.close()
+        else:
+            self._stopping = asyncio.create_task(self.link.cancel())
+            self._timer = self._loop.call_later(_GRACE_SECONDS, self._stop_mirror)

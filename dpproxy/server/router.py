@@ -9,12 +9,16 @@ from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.lexer import Token
 
 _QUERIES = ("select", "with", "values", "table", "(")
-_SESSION = "abort begin close commit end fetch move release reset rollback savepoint show start unlisten".split()  # noqa: SIM905
-_WRITES = (  # noqa: SIM905
-    "alter analyse analyze checkpoint cluster comment create delete drop grant import insert lock merge reassign refresh"
-    " reindex revoke security truncate update vacuum"
-).split()
+_SESSION = (
+    "abort", "begin", "close", "commit", "declare", "discard", "end", "execute", "fetch", "move", "release", "reset",
+    "rollback", "savepoint", "show", "start", "unlisten",
+)  # fmt: skip
+_WRITES = (
+    "alter", "analyse", "analyze", "checkpoint", "cluster", "comment", "create", "delete", "drop", "grant", "import",
+    "insert", "lock", "merge", "reassign", "refresh", "reindex", "revoke", "security", "truncate", "update", "vacuum",
+)  # fmt: skip
 _UNSUPPORTED = ("call", "do", "listen", "load", "notify")
+_LOOK_AHEAD = 3
 
 
 class Kind(Enum):
@@ -42,6 +46,8 @@ class Route:
     """EXECUTE's arguments, SET's value, or EXPLAIN's options."""
     inner: "Route | None" = None
     views: frozenset[str] = field(default_factory=frozenset)
+    """The views of schema dp that it may read."""
+    needs_transaction: bool = False
     error: SqlError | None = None
 
     @property
@@ -54,82 +60,106 @@ class Router:
         self.table_names = frozenset(table_names)
 
     def route(self, sql: str, tokens: Sequence[Token]) -> Route:
-        text = _span(sql, tokens)
+        statement = _Statement(sql, tokens, self.table_names)
         try:
-            return self._route(sql, tokens, Route(Kind.RELAY, text, views=VIEWS.intersection(t.name for t in tokens)))
+            return statement.route()
         except SqlError as error:
-            return Route(Kind.REFUSE, text, error=error)
+            return Route(Kind.REFUSE, statement.relay.text, error=error)
 
-    def _route(self, sql: str, tokens: Sequence[Token], relay: Route) -> Route:
-        words = [token.keyword for token in tokens] + ["", "", ""]
-        verb = words[0]
 
-        def around(start: int, end: int, route: Route) -> Route:
-            """The route for a statement that holds a query in tokens[start:end]."""
-            if start >= end:
-                return relay
-            if words[start] == "execute":
-                return relay
-            if words[start] not in _QUERIES:
-                raise _write(words[start]) if words[start] in _WRITES else _syntax(sql, tokens[start])
-            _refuse_hidden_writes(words[start:end])
-            if self.table_names.isdisjoint(token.name for token in tokens[start:end]):
-                return relay
-            prefix, suffix = sql[tokens[0].start : tokens[start].start], sql[tokens[end - 1].end : tokens[-1].end]
-            return replace(route, query=_span(sql, tokens[start:end]), prefix=prefix, suffix=suffix)
+class _Statement:
+    def __init__(self, sql: str, tokens: Sequence[Token], table_names: frozenset[str]) -> None:
+        self.sql, self.tokens, self.table_names = sql, tokens, table_names
+        self.words = [token.keyword for token in tokens] + [""] * _LOOK_AHEAD
+        self.relay = Route(Kind.RELAY, _span(sql, tokens))
 
-        query = replace(relay, kind=Kind.QUERY)
+    def route(self) -> Route:
+        tokens, words, verb = self.tokens, self.words, self.words[0]
         if verb in _QUERIES:
-            return around(0, len(tokens), query)
+            return self._around(0, len(tokens))
         if verb == "declare" and "for" in words[2:]:
-            return around(words.index("for", 2) + 1, len(tokens), replace(query, name=tokens[1].name))
+            start = words.index("for", 2) + 1
+            route = self._around(start, len(tokens))
+            held = words[start - 3 : start - 1] == ["with", "hold"]
+            return replace(route, name=tokens[1].name, needs_transaction=bool(route.query) and not held)
         if verb == "explain":
-            start = _closing(words, 1) + 1 if words[1] == "(" and words[2] not in _QUERIES else 1
-            while words[start] in ("analyze", "analyse", "verbose"):
-                start += 1
-            options = tuple(token.text.strip("'").lower() for token in tokens[1:start] if token.kind != "symbol")
-            return around(start, len(tokens), replace(relay, kind=Kind.EXPLAIN, arguments=options))
+            return self._explain()
         if verb == "copy":
-            end = (
-                _closing(words, 1)
-                if words[1] == "("
-                else next((i for i, w in enumerate(words) if w in ("to", "from")), 0) - 1
-            )
-            if words[end + 1 : end + 3] != ["to", "stdout"]:
-                raise (
-                    _write("copy")
-                    if words[end + 1] == "from"
-                    else unsupported("this COPY", "Use COPY (...) TO STDOUT, or \\copy.")
-                )
-            if words[1] == "(":
-                return around(2, end, query)
-            opening = words.index("(") if "(" in words[:end] else end + 1
-            select = f"SELECT {_span(sql, tokens[opening + 1 : end]) or '*'} FROM {_span(sql, tokens[1:opening])}"
-            return replace(query, query=select, prefix="COPY (", suffix=f") {_span(sql, tokens[end + 1 :])}")
+            return self._copy()
         if verb == "prepare" and "as" in words[2:]:
-            start = words.index("as", 2) + 1
-            inner = replace(around(start, len(tokens), query), prefix="")
-            return Route(Kind.PREPARE, relay.text, name=tokens[1].name, inner=inner)
+            inner = replace(self._around(words.index("as", 2) + 1, len(tokens)), prefix="")
+            return replace(self.relay, kind=Kind.PREPARE, name=tokens[1].name, inner=inner)
         if verb == "execute" and len(tokens) > 1:
-            return replace(relay, kind=Kind.EXECUTE, name=tokens[1].name, arguments=_arguments(sql, tokens[3:-1]))
-        if verb in ("deallocate", "discard"):
-            forgets = verb == "deallocate" or words[1] == "all"
+            arguments = _arguments(self.sql, tokens[3:-1]) if words[2] == "(" else ()
+            well_formed = len(tokens) == 2 or (arguments and self._closing(2) == len(tokens) - 1)
             return (
-                replace(relay, kind=Kind.FORGET, name="" if tokens[-1].keyword == "all" else tokens[-1].name)
-                if forgets
-                else relay
+                replace(self.relay, kind=Kind.EXECUTE, name=tokens[1].name, arguments=arguments)
+                if well_formed
+                else self.relay
             )
+        if verb == "deallocate" or words[:2] == ["discard", "all"]:
+            return replace(self.relay, kind=Kind.FORGET, name="" if tokens[-1].keyword == "all" else tokens[-1].name)
         if verb == "set":
-            return _setting(sql, tokens, relay)
-        if verb in (*_SESSION, "declare", "execute"):
+            return _setting(self.sql, tokens, self.relay)
+        if verb in _SESSION:
+            return self.relay
+        if verb in _UNSUPPORTED:
+            raise unsupported(verb.upper(), "dpproxy answers SELECT statements.")
+        raise _write(verb) if verb in _WRITES or words[:2] == ["prepare", "transaction"] else self._syntax(0)
+
+    def _around(self, start: int, end: int, kind: Kind = Kind.QUERY) -> Route:
+        """The route for a statement that holds a query in tokens[start:end]."""
+        sql, tokens, verb = self.sql, self.tokens, self.words[start]
+        if start >= end or verb == "execute":
+            return self.relay
+        if verb not in _QUERIES:
+            raise _write(verb) if verb in _WRITES else self._syntax(start)
+        _refuse_hidden_writes(self.words[start:end])
+        names = {token.name for token in tokens[start:end]}
+        relay = replace(self.relay, views=VIEWS & names)
+        if self.table_names.isdisjoint(names):
             return relay
-        if verb in _WRITES or verb == "prepare":
-            raise _write(verb)
-        raise (
-            unsupported(verb.upper(), "dpproxy answers SELECT statements.")
-            if verb in _UNSUPPORTED
-            else _syntax(sql, tokens[0])
-        )
+        prefix, suffix = sql[tokens[0].start : tokens[start].start], sql[tokens[end - 1].end : tokens[-1].end]
+        return replace(relay, kind=kind, query=_span(sql, tokens[start:end]), prefix=prefix, suffix=suffix)
+
+    def _explain(self) -> Route:
+        words = self.words
+        start = self._closing(1) + 1 if words[1] == "(" and words[2] not in _QUERIES else 1
+        while words[start] in ("analyze", "analyse", "verbose"):
+            start += 1
+        options = tuple(token.text.strip("'").lower() for token in self.tokens[1:start] if token.kind != "symbol")
+        return replace(self._around(start, len(self.tokens), Kind.EXPLAIN), arguments=options)
+
+    def _copy(self) -> Route:
+        sql, tokens, words = self.sql, self.tokens, self.words
+        direction = next((i for i, word in enumerate(words) if word in ("to", "from")), 1)
+        after = self._closing(1) + 1 if words[1] == "(" else direction
+        if words[after] == "from":
+            raise _write("copy")
+        if words[after : after + 2] != ["to", "stdout"]:
+            raise unsupported("this COPY", "Use COPY (...) TO STDOUT, or \\copy.")
+        if words[1] == "(":
+            return self._around(2, after - 1)
+        if self.table_names.isdisjoint(token.name for token in tokens[1:after]):
+            return self.relay
+        opening = words.index("(") if "(" in words[:after] else after
+        select = f"SELECT {_span(sql, tokens[opening + 1 : after - 1]) or '*'} FROM {_span(sql, tokens[1:opening])}"
+        suffix = f") {_span(sql, tokens[after:])}"
+        return replace(self.relay, kind=Kind.QUERY, query=select, prefix="COPY (", suffix=suffix)
+
+    def _closing(self, opening: int) -> int:
+        """Where the parenthesis closes, or else the last token."""
+        depth = 0
+        for at in range(opening, len(self.tokens)):
+            depth += (self.words[at] == "(") - (self.words[at] == ")")
+            if not depth:
+                return at
+        return len(self.tokens) - 1
+
+    def _syntax(self, at: int) -> SqlError:
+        token = self.tokens[at]
+        near = self.sql[token.start : token.end][:60]
+        return SqlError(State.SYNTAX, f'syntax error at or near "{near}"', position=token.start + 1)
 
 
 def _span(sql: str, tokens: Sequence[Token]) -> str:
@@ -140,21 +170,6 @@ def _write(verb: str) -> SqlError:
     return SqlError(
         State.READ_ONLY, f"cannot run {verb.upper()}: dpproxy is read-only", "Only SELECT statements are answered."
     )
-
-
-def _syntax(sql: str, token: Token) -> SqlError:
-    return SqlError(
-        State.SYNTAX, f'syntax error at or near "{sql[token.start : token.end][:60]}"', position=token.start + 1
-    )
-
-
-def _closing(words: Sequence[str], opening: int) -> int:
-    depth = 0
-    for at in range(opening, len(words) - 3):
-        depth += (words[at] == "(") - (words[at] == ")")
-        if not depth:
-            return at
-    return len(words) - 4
 
 
 def _refuse_hidden_writes(words: Sequence[str]) -> None:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.lexer import statements
 from dpproxy.policy.file import Limits
-from dpproxy.server.answering import Answerer, Pending, own_statement
-from dpproxy.server.relay import Relay
+from dpproxy.server.answering import Answerer, Pending
+from dpproxy.server.relay import Relay, own_statement
 from dpproxy.server.router import Kind, Route, Router
+from dpproxy.server.shelf import Shelf
 from dpproxy.wire import messages
 from dpproxy.wire.messages import SYNC, Bind, Message, Reader
-from dpproxy.wire.stream import read_message
+from dpproxy.wire.stream import Inbox, OversizedError
 
-_MAX_REMEMBERED_BYTES = 32 * 2**20
-_MAX_PORTALS = 1000
 _LEX_IN_THREAD_BYTES = 20_000
-_BOOKKEEPING = b"123n"
+_REQUESTS, _STRAY_COPY = b"QPBEDCF", b"dcf"
+_COMPLETIONS, _NO_DATA, _NOTICE = b"123", b"n", b"N"
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class _Portal:
 
 
 class Session:
-    def __init__(
-        self, reader: asyncio.StreamReader, relay: Relay, answerer: Answerer, router: Router, limits: Limits
-    ) -> None:
-        self.reader, self.relay, self.answerer, self.router, self.limits = reader, relay, answerer, router, limits
-        self.statements: dict[bytes, Route] = {}
-        """The prepared statements that are not simply relayed. The mirror knows whether each still exists."""
-        self.portals: dict[bytes, _Portal] = {}
+    def __init__(self, inbox: Inbox, relay: Relay, answerer: Answerer, router: Router, limits: Limits) -> None:
+        self.inbox, self.relay, self.answerer, self.router, self.limits = inbox, relay, answerer, router, limits
+        self.statements: Shelf[Route] = Shelf("prepared statements", "DEALLOCATE some.")
+        """Those that are not simply relayed. The mirror knows whether each still exists."""
+        self.portals: Shelf[_Portal] = Shelf("portals waiting to be executed", "Execute or close some.")
         self.is_idle = True
+        self._has_executed = False
+        """Since the last ReadyForQuery."""
 
     async def cancel(self) -> None:
         if not self.answerer.cancel():
@@ -44,32 +44,54 @@ class Session:
 
     async def serve_one(self) -> bool:
         """Handle the client's next message. Returns whether the session goes on."""
+        request: Message | OversizedError
+        try:
+            request = self.inbox.take(self.limits.message_bytes) or await self._wait_for_message()
+        except OversizedError as error:
+            request = error
+        kind = request.kind
+        if kind not in _REQUESTS and (isinstance(request, SqlError) or kind not in b"SHX" + _STRAY_COPY):
+            raise messages.malformed(f"unknown type {kind!r} or a wrong length")
+        if kind in _STRAY_COPY:
+            return True
+        if kind == b"S":
+            await self._ready(SYNC)
+        elif kind in _REQUESTS:
+            await self._serve(request)
+        else:
+            await self.relay.settle()
+        if kind in b"HX" or self.is_idle or self.relay.failed:
+            await self.relay.flush()
+        return kind != b"X"
+
+    async def _wait_for_message(self) -> Message:
+        if not await self.relay.settle():
+            await self.relay.flush()
         try:
             async with asyncio.timeout(self.limits.idle_time):
-                message = await read_message(self.reader, self.limits.message_bytes)
+                return await self.inbox.read(self.limits.message_bytes)
         except TimeoutError:
             raise SqlError(State.IDLE, "the session was idle for too long", "Connect again.") from None
-        if message.kind not in b"QPBEDCSHXFdcf":
-            raise messages.malformed(f"unknown type {message.kind!r}")
-        if message.kind == b"X":
-            return False
+
+    async def _serve(self, request: Message | OversizedError) -> None:
         self.is_idle = False
-        if message.kind not in b"SHdcf" and not self.relay.failed:
-            try:
-                await self._handle(message)
-            except SqlError as error:
-                await self.relay.fail(error)
-            if message.kind in b"QF" and not self.is_idle:
-                await self._ready(SYNC)
-        elif message.kind == b"S":
+        # One Execute at most is in a round trip, so that the time limit is each statement's own.
+        if request.kind in b"QF" or self.relay.holds_execute:
+            await self.relay.settle()
+        if self.relay.failed:
+            return
+        try:
+            if isinstance(request, SqlError):
+                raise request
+            await self._handle(request)
+        except SqlError as error:
+            await self.relay.fail(error)
+        if request.kind in b"QF" and not self.is_idle:
             await self._ready(SYNC)
-        if message.kind == b"H" or self.is_idle or self.relay.failed:
-            await self.relay.flush()
-        return True
 
     async def _ready(self, last: Message) -> None:
         await self.relay.forward([last])
-        self.is_idle = True
+        self.is_idle, self._has_executed = True, False
         if not self.relay.in_transaction:
             self.portals.clear()
 
@@ -77,20 +99,20 @@ class Session:
         reader = Reader(message.body)
         match message.kind:
             case b"Q":
-                await self._query(message, reader.string())
+                await self._query(message, reader.last(reader.string()))
             case b"P":
                 await self._parse(message, reader.string(), reader.string())
             case b"B":
-                await self._bind(message)
+                await self._bind(message, reader.string(), reader.string())
             case b"E":
-                await self._execute(message, reader.string())
-            case b"F":
-                raise unsupported("the function call protocol", "Call the function in a SELECT.")
+                name, _ = reader.string(), reader.last(reader.int32())
+                await self._execute(message, name)
+            case b"C":
+                await self._close(message, reader.take(1), reader.string())
+            case b"D":
+                self.relay.queue([message])
             case _:
-                kind, name = reader.take(1), reader.string()
-                if message.kind == b"C":
-                    (self.statements if kind == b"S" else self.portals).pop(name, None)
-                await self.relay.forward([message])
+                raise unsupported("the function call protocol", "Call the function in a SELECT.")
 
     async def _routes(self, data: bytes) -> list[tuple[int, Route]]:
         """Each statement in the text, with the position where it starts."""
@@ -109,14 +131,18 @@ class Session:
         return await asyncio.to_thread(route_all) if len(data) > _LEX_IN_THREAD_BYTES else route_all()
 
     async def _query(self, message: Message, data: bytes) -> None:
-        self.statements.pop(b"", None)
-        self.portals.pop(b"", None)
+        self.statements.pop(b"")
+        self.portals.pop(b"")
         routes = await self._routes(data)
         if all(route.is_plain for _, route in routes):
             await self._ready(message)
             return
+        if several := len(routes) > 1:
+            await self.answerer.check_syntax(self.relay.decode(data))
         # With no Sync between them, the statements share a transaction as those of one Query do.
         for start, route in routes:
+            if not await self.relay.settle():
+                return
             await self._screen(route)
             try:
                 pending = await self._prepare(route, None, None)
@@ -125,47 +151,64 @@ class Session:
                 error.position += start if error.position else 0
                 raise
             parse, bind, execute = messages.run(sql)
-            hidden = _BOOKKEEPING + (b"T" if route.prefix.lower().startswith("copy") else b"")
-            if not await self.relay.forward([parse, bind, messages.describe(b"P", b""), execute], hidden, start):
-                return
-            self._remember(route)
+            batch = [parse, bind, messages.describe(b"P", b""), execute]
+            # The mirror would warn that SET LOCAL has no effect here, which is untrue.
+            hidden = _COMPLETIONS + _NO_DATA + (_NOTICE if several and route.kind is Kind.SET else b"")
+            self.relay.queue([*batch, messages.close(b"S", b""), messages.close(b"P", b"")], hidden, start)
+            await self._executed(route)
 
     async def _parse(self, message: Message, name: bytes, data: bytes) -> None:
-        if not name:
-            self.statements.pop(name, None)
         routes = [route for _, route in await self._routes(data)]
+        if name not in self.statements and all(route.is_plain for route in routes):
+            self.relay.queue([message])
+            return
+        if not await self.relay.settle():
+            return
+        if not name:
+            self.statements.pop(name)
         for route in routes:
             await self._screen(route)
+        self.statements.check_room()
         if await self.relay.forward([message]):
             self._keep(name, routes[0] if routes else None)
 
-    async def _bind(self, message: Message) -> None:
+    async def _bind(self, message: Message, name: bytes, statement: bytes) -> None:
+        route = self.statements.get(statement)
+        if route is None and name not in self.portals:
+            self.relay.queue([message])
+            return
+        if not await self.relay.settle():
+            return
+        self.portals.check_room()
         bind = Bind.decode(message.body)
-        route = self.statements.get(bind.statement)
-        pending = await self._prepare(route, bind.statement, bind) if route else None
-        if route and len(self.portals) >= _MAX_PORTALS:
-            raise past_limit(f"more than {_MAX_PORTALS} portals are waiting to be executed", "Execute or close some.")
+        pending = await self._prepare(route, statement, bind) if route else None
+        bind, batch, hidden = replace(bind, formats=(), values=()), [message], b""
         if pending and route and route.kind is Kind.QUERY and not route.prefix:
             # Binding the statement itself would plan it, so a stand-in with the same columns holds the portal.
-            stand_in = self.relay.encode(pending.restated([], "dp.unanswered()"))
-            batch = own_statement(stand_in, replace(bind, formats=(), values=()))
-            bound = await self.relay.forward([batch[0], *batch[2:]], hidden=b"13")
-        else:
-            bound = await self.relay.forward([message])
-        if bound:
-            self.portals.pop(bind.portal, None)
-        if bound and route:
-            self.portals[bind.portal] = _Portal(route, pending, replace(bind, formats=(), values=()))
+            # The portal is not closed first: its name being taken is the client's error.
+            forget, _, *rest = own_statement(self.relay.encode(pending.restated([], "dp.unanswered()")), bind)
+            batch, hidden = [forget, *rest], b"13"
+        if await self.relay.forward(batch, hidden):
+            self.portals.pop(name)
+            if route:
+                self.portals.put(name, _Portal(route, pending, bind), len(route.text) + len(message.body))
 
     async def _execute(self, message: Message, name: bytes) -> None:
-        portal = self.portals.pop(name, None)
-        batch = [message]
+        if name in self.portals and not await self.relay.settle():
+            return
+        portal = self.portals.pop(name)
         if portal and portal.pending:
             # This fails, at no cost, if the portal has ended with its transaction.
             await self.relay.ask([messages.describe(b"P", name)])
-            batch = [*own_statement(await self.answerer.answer(portal.pending), portal.bind), message]
-        if await self.relay.forward(batch, hidden=b"123") and portal:
-            self._remember(portal.route)
+            self.relay.queue(own_statement(await self.answerer.answer(portal.pending), portal.bind), _COMPLETIONS)
+        self.relay.queue([message])
+        await self._executed(portal.route if portal else None)
+
+    async def _close(self, message: Message, kind: bytes, name: bytes) -> None:
+        shelf = self.statements if kind == b"S" else self.portals
+        self.relay.queue([message])
+        if name in shelf and await self.relay.settle():
+            shelf.pop(name)
 
     async def _screen(self, route: Route) -> None:
         if route.error:
@@ -173,30 +216,34 @@ class Session:
             raise route.error
         if route.kind is Kind.SET:
             await self.answerer.check_setting(route)
+        if route.kind is Kind.PREPARE:
+            self.statements.check_room()
 
     async def _prepare(self, route: Route, statement: bytes | None, bind: Bind | None) -> Pending | None:
+        if route.needs_transaction and not self.relay.in_transaction and not self._has_executed:
+            # Newer mirrors take the proxy's own statements for the start of one, and the cursor would be paid for.
+            raise SqlError("25P01", "DECLARE CURSOR can only be used in transaction blocks", "Send BEGIN first.")
         arguments: tuple[str, ...] = ()
         if route.kind is Kind.EXECUTE:
             statement, bind, arguments = self.relay.encode(route.name), None, route.arguments
-            route = self.statements.get(statement, route)
+            route = self.statements.get(statement) or route
         pending = await self.answerer.prepare(route, statement, bind, arguments) if route.query else None
         if not pending:
             await self.answerer.fill_views(route)
         return pending
 
-    def _remember(self, route: Route) -> None:
-        """Follow what a statement that has succeeded did to the prepared statements."""
-        name = self.relay.encode(route.name)
-        if route.kind is Kind.PREPARE:
-            self._keep(name, route.inner)
-        elif route.kind is Kind.FORGET:
-            self.statements = {
-                each: kept for each, kept in self.statements.items() if not each or (name and each != name)
-            }
+    async def _executed(self, route: Route | None) -> None:
+        """Follow what the statement that was just queued does to the prepared statements, if it succeeds."""
+        self._has_executed = True
+        if route and route.kind in (Kind.PREPARE, Kind.FORGET) and await self.relay.settle():
+            if route.name:
+                self._keep(self.relay.encode(route.name), route.inner)
+            else:
+                unnamed = self.statements.get(b"")
+                self.statements.clear()
+                self._keep(b"", unnamed)
 
     def _keep(self, name: bytes, route: Route | None) -> None:
-        self.statements.pop(name, None)
+        self.statements.pop(name)
         if route and not route.is_plain:
-            if sum(len(each.text) + 1000 for each in self.statements.values()) > _MAX_REMEMBERED_BYTES:
-                raise past_limit("the session has too many prepared statements", "DEALLOCATE some.")
-            self.statements[name] = route
+            self.statements.put(name, route, len(route.text))

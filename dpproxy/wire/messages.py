@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dpproxy.errors import SqlError, State
 
 PROTOCOL_3, CANCEL_REQUEST, SSL_REQUEST, GSS_REQUEST = 3 << 16, 80877102, 80877103, 80877104
 MAX_STARTUP_BYTES = 10_000
 AUTH_OK, AUTH_SASL, AUTH_SASL_CONTINUE, AUTH_SASL_FINAL = 0, 10, 11, 12
+Field = TypeVar("Field")
 
 
 class Message(NamedTuple):
@@ -54,7 +55,15 @@ class Reader:
         return int.from_bytes(self.take(4))
 
     def string(self) -> bytes:
-        return self.take(self.body.find(0, self.at) - self.at + 1 or -1)[:-1]
+        if (end := self.body.find(0, self.at)) < 0:
+            raise malformed("a string has no end")
+        return self.take(end + 1 - self.at)[:-1]
+
+    def last(self, field: Field) -> Field:
+        """Hands back the field just read, with which the message must end."""
+        if self.at != len(self.body):
+            raise malformed("it is longer than its fields")
+        return field
 
     def value(self) -> bytes | None:
         size = self.int32()
@@ -75,7 +84,7 @@ class Bind:
         portal, statement = reader.string(), reader.string()
         formats = [reader.int16() for _ in range(reader.int16())]
         values = [reader.value() for _ in range(reader.int16())]
-        return Bind(portal, statement, formats, values, [reader.int16() for _ in range(reader.int16())])
+        return Bind(portal, statement, formats, values, reader.last([reader.int16() for _ in range(reader.int16())]))
 
     def message(self) -> Message:
         values = (int32(-1) if value is None else int32(len(value)) + value for value in self.values)
@@ -140,13 +149,13 @@ def decode_startup(body: bytes) -> dict[str, str]:
             parameters[name.decode()] = reader.string().decode()
     except UnicodeDecodeError:
         raise malformed("the startup packet is not UTF-8") from None
-    return parameters
+    return reader.last(parameters)
 
 
-def decode_row(body: bytes, codec: str) -> list[str | None]:
-    reader = Reader(body)
-    values = [reader.value() for _ in range(reader.int16())]
-    return [None if value is None else value.decode(codec) for value in values]
+def decode_rows(replies: Sequence[Message]) -> list[list[bytes | None]]:
+    """The values in each DataRow among the replies."""
+    readers = (Reader(reply.body) for reply in replies if reply.kind == b"D")
+    return [[reader.value() for _ in range(reader.int16())] for reader in readers]
 
 
 def decode_columns(body: bytes) -> list[tuple[bytes, int]]:
