@@ -18,7 +18,7 @@ from dpproxy.engine.noisy import NoisyRelease
 from dpproxy.engine.notice import needed_fraction, write_notice
 from dpproxy.engine.payment import Bill
 from dpproxy.engine.releasing import ReleaseMaker
-from dpproxy.engine.upstream import Reader, Upstream
+from dpproxy.engine.upstream import Reader, Upstream, timed_out
 from dpproxy.errors import SqlError, State, past_limit
 from dpproxy.ledger import history, releases
 from dpproxy.ledger.budgets import Role, read_role
@@ -127,7 +127,9 @@ class Engine:
         prices = price(
             plan.releases, Cost(epsilon, budget.default_delta(epsilon) if settings.delta is None else settings.delta)
         )
-        circumstances, question = (self.catalog.digest, settings.max_error), request.question
+        # Under dp.max_error a release's cost tells of its value, so other roles must not be shown that cost.
+        circumstances = (self.catalog.digest, settings.max_error, settings.max_error and request.role)
+        question = request.question
         bill = Bill(
             connection,
             self.policy.privacy,
@@ -152,7 +154,7 @@ class Engine:
             if not bill.new:
                 await bill.pay({})
                 return made
-            async with self._padded(bill), self.upstream.reader(bill.time_zone) as reader:
+            async with self.upstream.reader(bill.time_zone) as reader:
                 await reader.check_tables(bill.plan.tables)
                 costs = await self._pay_and_make(request, compiled, bill, reader, made)
                 await reader.check_tables(bill.plan.tables)
@@ -170,7 +172,7 @@ class Engine:
 
         async def attempt(costs: Mapping[str, Cost], later: Mapping[str, Cost] | None = None) -> None:
             await bill.pay(costs, later)
-            async with asyncio.timeout(self.policy.limits.upstream_time), reader.connection.transaction():
+            async with self._timed(), reader.connection.transaction():
                 for release in bill.new:
                     share, rows = allot(release, costs[release.name]), _rows_from(bill.plan, made, request)
                     maker = ReleaseMaker(
@@ -211,16 +213,17 @@ class Engine:
         return rows
 
     @asynccontextmanager
-    async def _padded(self, bill: Bill) -> AsyncIterator[None]:
-        """Hold back whatever a read gives, an error too, until the next multiple of privacy.min_response_time."""
+    async def _timed(self) -> AsyncIterator[None]:
+        """Limit a read's time, and hold back its result or error until a multiple of privacy.min_response_time."""
         step, start = self.policy.privacy.min_response_time, time.monotonic()
         try:
-            yield
+            async with asyncio.timeout(self.policy.limits.upstream_time):
+                yield
         except TimeoutError:
-            raise SqlError(State.CANCELLED, "the statement ran past the time limit", "Ask about fewer rows.") from None
+            raise timed_out() from None
         finally:
             task = asyncio.current_task()
-            if step and bill.receipt and not (task and task.cancelling()):
+            if step and not (task and task.cancelling()):
                 elapsed = time.monotonic() - start
                 await asyncio.sleep(math.ceil(elapsed / step) * step - elapsed)
 

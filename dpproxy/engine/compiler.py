@@ -1,4 +1,4 @@
-"""From an analyst's text to a plan, or to the reason that there is none. No private row is read, and nothing is paid."""
+"""From an analyst's text to a plan or a refusal. No private row is read, and nothing is paid."""
 
 import asyncio
 import math
@@ -24,9 +24,9 @@ from dpproxy.plan.simplify import simplify
 from dpproxy.plan.walk import scans, walk
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.file import Limits
-from dpproxy.rewrite.bounded import BoundedSql, domain_sql
 from dpproxy.rewrite.expressions import Mode
 from dpproxy.rewrite.printer import Row, print_query
+from dpproxy.rewrite.rows import PrivateRows, domain_sql
 
 _CACHED_STATEMENTS, _CACHED_BYTES, _CACHE_SECONDS = 256, 20_000, 300
 _CLOCK = re.compile(
@@ -120,7 +120,7 @@ class Compiler:
         # What cannot be printed must be refused now, while it is free.
         print_query(plan.query, Mode.TOTAL if plan.releases else Mode.PLAIN, no_rows)
         for release in plan.releases:
-            BoundedSql(release, no_rows).rehearse()
+            PrivateRows(release, no_rows).rehearse()
         return plan, _literal_trials(select)
 
     async def _size_domains(self, reader: Reader, release: ReleasePlan, compiled: Compiled) -> ReleasePlan:
@@ -131,7 +131,7 @@ class Compiler:
                 rows = await reader.rows(domain_sql(domain.query, no_rows, self.limits.groups + 1))
                 compiled.sizes[domain] = len(rows)
                 if not scans(domain.query) and len(rows) <= 2000:
-                    compiled.listed[domain] = rows
+                    compiled.listed[domain] = list(dict.fromkeys(rows))
                 counted.append(domain)
         counted.sort(key=lambda domain: compiled.sizes[domain])
         demoted: list[Domain] = []

@@ -116,7 +116,7 @@ def released_rows(node: Released, plan: ReleasePlan, release: NoisyRelease, keep
 
 
 def write_value(value: Fraction, kind: Type, scale: int | None = None) -> str:
-    """As a literal of the type. Moments and intervals are given in seconds. The digits shown depend on public values only."""
+    """As a literal of the type. Moments and intervals are given in seconds."""
     if kind.family == "integer":
         room = type_range(kind)
         return str(min(max(round(value), room.low), room.high))

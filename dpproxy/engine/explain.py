@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +11,16 @@ from dpproxy.cost import Cost, brief
 from dpproxy.engine.answer import Engine, Request
 from dpproxy.engine.compiler import Compiled, no_rows
 from dpproxy.engine.payment import Bill
+from dpproxy.mechanisms.bounds import Clipping
 from dpproxy.mechanisms.keys import key_rule
 from dpproxy.plan.pricing import allot
 from dpproxy.plan.releases import Plan, ReleasePlan
 from dpproxy.plan.statistics import Choice, Measure, Statistic
 from dpproxy.plan.walk import free_columns, scans
-from dpproxy.rewrite.bounded import BoundedSql
+from dpproxy.rewrite.bounded import key_weights_sql
 from dpproxy.rewrite.printer import Row
+from dpproxy.rewrite.rows import PrivateRows
+from dpproxy.rewrite.totals import norms_sql, one_pass_sql, takes_two_passes, weighted_sums_sql
 
 
 async def explain(engine: Engine, request: Request, compiled: Compiled, as_json: bool) -> list[Row]:
@@ -48,19 +52,23 @@ def _due(bill: Bill, release: ReleasePlan) -> Cost:
 
 def _describe(release: ReleasePlan, bill: Bill, compiled: Compiled) -> dict[str, Any]:
     cost = bill.prices[release.name]
-    share, sql = allot(release, cost), BoundedSql(release, no_rows)
+    share, rows = allot(release, cost), PrivateRows(release, no_rows)
     sizes = [compiled.sizes.get(domain) for domain in release.domains]
     mechanisms = [
         {"of": _label(each), "epsilon": float(share.statistics[each.name]), "method": _method(each)}
         for each in release.statistics
     ]
-    queries = [sql.totals([])] if release.measures else []
+    queries = [one_pass_sql(rows, [])] if release.measures else []
+    if queries and takes_two_passes(release):
+        clippings = [Clipping(10**measure.scale, measure.scale, share.total.epsilon) for measure in release.measures]
+        weighted = re.sub(r"'\{[^']{200,}\}'::int8", "'{...}'::int8", weighted_sums_sql(rows, [], clippings, True))
+        queries = [norms_sql(rows), weighted]
     if release.selected:
         keys = [release.keys[position] for position in release.selected]
         rule = key_rule(Cost(share.keys, share.delta_each), release.is_fixed(*keys))
         method = f"selected by a noisy threshold of about {rule.people} people"
         mechanisms.insert(0, {"of": "keys", "epsilon": float(share.keys), "method": method})
-        queries.insert(0, sql.key_weights(keys, (), rule))
+        queries.insert(0, key_weights_sql(rows, keys, (), rule))
     return {
         "tables": sorted({scan.table.name[1] for scan in scans(*release.roots) if scan.table.is_private}),
         "epsilon": float(cost.epsilon),
@@ -109,5 +117,5 @@ def _lines(number: int, release: dict[str, Any]) -> Iterator[str]:
     for each in release["mechanisms"]:
         yield f"  {each['of']}: epsilon {each['epsilon']:.3g}, {each['method']}"
     for sql in release["sql"]:
-        yield "  Bounded SQL (the lists of groups are filled in when it runs):"
+        yield "  Bounded SQL (its lists of groups and weights are filled in when it runs):"
         yield from (f"    {line}" for line in textwrap.wrap(sql, 110, break_long_words=False, break_on_hyphens=False))

@@ -1,4 +1,4 @@
-"""A release once it is made: its groups and noisy statistics. This is what the ledger stores, and all of it is public."""
+"""A release once it is made: its groups and noisy statistics, as the ledger stores them. All of it is public."""
 
 import json
 import math

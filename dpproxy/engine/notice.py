@@ -68,6 +68,11 @@ def write_notice(
     )
 
 
+def _is_vague(plan: Plan, releases: dict[str, NoisyRelease]) -> bool:
+    totals = ((release, each) for name, release in releases.items() for each in plan.estimates[name])
+    return any(release.sums[part].vague for release, each in totals for part in each.parts if part in release.sums)
+
+
 def _margin(spread: Spread) -> str:
     margin = median(margin for _, margin in spread.cells)
     size = median(abs(value) for value, _ in spread.cells)
@@ -85,7 +90,7 @@ def _warnings(
     plan: Plan, releases: dict[str, NoisyRelease], found: Sequence[Spread], settings: Settings
 ) -> Iterator[str]:
     advice = "raise dp.epsilon, or ask about more people"
-    if any(each.vague for release in releases.values() for each in release.sums.values()):
+    if _is_vague(plan, releases):
         yield f"Too few people contribute to find a bound, so a total may be far too small; {advice}"
     elif any(s.cells and median(margin - _SWAMPED * abs(value) for value, margin in s.cells) > 0.5 for s in found):
         yield f"Noise swamps this answer; {advice}"
@@ -98,7 +103,8 @@ def _warnings(
             yield f"Rare groups may be missing: each needs at least about {release.people_per_key} people"
         hidden = set(range(len(release.groups))) - set(release.occupied)
         if settings.empty_groups == "drop" and (count := sum(None not in release.groups[group] for group in hidden)):
-            yield f"{count:,} of {len(release.occupied) + count:,} possible groups are left out, as noise cannot tell them from empty ones"
+            possible = len(release.occupied) + count
+            yield f"Left out {count:,} of {possible:,} possible groups, which noise cannot tell from empty ones"
         if any(isinstance(each, Choice) and each.kind in ("min", "max") for each in planned.statistics):
             yield "MIN and MAX are estimates of the extremes, never one person's value"
     if settings.max_error and (worst := max((spread.worst(settings.max_error) for spread in found), default=0)) > 1:
@@ -111,6 +117,6 @@ def needed_fraction(plan: Plan, pilots: dict[str, NoisyRelease], target: MaxErro
     worst = max(
         (s.worst(target) for name, pilot in pilots.items() for s in spreads(plan, name, pilot)), default=math.inf
     )
-    if worst > 1e6 or any(each.vague for pilot in pilots.values() for each in pilot.sums.values()):
+    if worst > 1e6 or _is_vague(plan, pilots):
         return None
     return Fraction(worst) if worst <= 1 else Fraction(worst * 1.25)

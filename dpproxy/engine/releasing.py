@@ -15,9 +15,10 @@ from itertools import product
 from dpproxy.cost import Cost
 from dpproxy.engine.estimates import write_value
 from dpproxy.engine.noisy import NoisyRelease
-from dpproxy.engine.upstream import Reader
+from dpproxy.engine.summing import Summer
+from dpproxy.engine.upstream import Reader, integers
 from dpproxy.errors import SqlError, past_limit
-from dpproxy.mechanisms import bounds, keys, ladders, ranks, variety
+from dpproxy.mechanisms import keys, ladders, ranks, variety
 from dpproxy.mechanisms.bounds import NoisySums
 from dpproxy.mechanisms.noise import Noise
 from dpproxy.plan.domains import Domain
@@ -25,9 +26,10 @@ from dpproxy.plan.nodes import Col, Const, Expr, Select, Values
 from dpproxy.plan.pricing import Allotment
 from dpproxy.plan.ranges import Range
 from dpproxy.plan.releases import ReleasePlan
-from dpproxy.plan.statistics import Choice, Measure, Variety
-from dpproxy.rewrite.bounded import RANK_UNIT, BoundedSql, domain_sql
+from dpproxy.plan.statistics import Choice, Variety
+from dpproxy.rewrite.bounded import RANK_UNIT, first_holders_sql, histogram_sql, key_weights_sql
 from dpproxy.rewrite.printer import ReleasedRows, Row
+from dpproxy.rewrite.rows import PrivateRows, domain_sql
 
 _FINE_SHARE = Fraction(1, 5)
 
@@ -43,13 +45,13 @@ class ReleaseMaker:
     max_groups: int
 
     def __post_init__(self) -> None:
-        self.sql = BoundedSql(self.plan, self.released)
+        self.rows = PrivateRows(self.plan, self.released)
         self.people_per_key: int | None = None
 
     async def make(self) -> NoisyRelease:
         plan, shares = self.plan, self.allotment.statistics
         groups = await self._groups()
-        sums = await self._sums(groups)
+        sums = await Summer(self.rows, groups, shares, self.reader, self.noise).release()
         for each in plan.statistics:
             if isinstance(each, Variety):
                 sums[each.name] = await self._distinct(each, groups, shares[each.name])
@@ -70,7 +72,7 @@ class ReleaseMaker:
                 values = [self.plan.keys[position] for position in domain.positions]
                 rows, self.people_per_key = await self._select(values, (), self.allotment.keys)
             else:
-                rows = self.listed[domain] if domain in self.listed else await self._list(domain.query)
+                rows = self.listed.get(domain) or await self._list(domain.query)
             parts.append(rows)
         if math.prod(map(len, parts)) > self.max_groups:
             raise self._too_many()
@@ -82,7 +84,7 @@ class ReleaseMaker:
         rows = await self.reader.rows(domain_sql(query, self.released, self.max_groups + 1))
         if len(rows) > self.max_groups:
             raise self._too_many()
-        return rows
+        return list(dict.fromkeys(rows))
 
     async def _select(
         self, values: Sequence[Expr], conditions: Sequence[Expr], epsilon: Fraction
@@ -92,7 +94,7 @@ class ReleaseMaker:
         rule = keys.key_rule(cost, self.plan.is_fixed(*values))
         self.noise.spend(cost)
         selected: list[Row] = []
-        async for batch in self.reader.batches(self.sql.key_weights(values, conditions, rule)):
+        async for batch in self.reader.batches(key_weights_sql(self.rows, values, conditions, rule)):
             if len(selected) <= self.max_groups:
                 selected += keys.passing(self.noise, [(row[:-1], int(row[-1] or 0)) for row in batch], rule)
         if len(selected) > self.max_groups:
@@ -104,32 +106,9 @@ class ReleaseMaker:
         )
         return await self._list(Select(Values(columns, rows), columns)), rule.people
 
-    async def _sums(self, groups: list[Row]) -> dict[str, NoisySums]:
-        measures = self.plan.measures
-        rows = await self.reader.rows(self.sql.totals(groups)) if measures and groups else []
-
-        def release() -> dict[str, NoisySums]:
-            cells: list[list[list[bounds.Cell]]] = [[[] for _ in groups] for _ in measures]
-            for group, measure, text in rows:
-                numbers = _numbers(text)
-                cells[int(measure or 0)][int(group or 0)] = list(
-                    zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
-                )
-            return {measure.name: self._sum(measure, each) for measure, each in zip(measures, cells, strict=True)}
-
-        return await asyncio.to_thread(release)
-
-    def _sum(self, measure: Measure, cells: list[list[bounds.Cell]]) -> NoisySums:
-        epsilon = self.allotment.statistics[measure.name]
-        if measure.kind == "presence":
-            return bounds.sum_clipped(self.noise, cells, 0, 1, epsilon)
-        if measure.bound is not None:
-            return bounds.sum_within(self.noise, cells, measure.scale, measure.bound, epsilon)
-        return bounds.sum_unbounded(self.noise, cells, measure.scale, measure.kind != "sum", epsilon)
-
     async def _distinct(self, statistic: Variety, groups: list[Row], epsilon: Fraction) -> NoisySums:
         firsts: list[dict[int, int]] = [{} for _ in groups]
-        for group, depth, count in await self.reader.rows(self.sql.first_holders(statistic, groups)):
+        for group, depth, count in await self.reader.rows(first_holders_sql(self.rows, statistic, groups)):
             firsts[int(group or 0)][int(depth or 0)] = int(count or 0)
         assert statistic.value
         one_value = self.plan.is_fixed(statistic.value, *self.plan.keys)
@@ -164,7 +143,7 @@ class ReleaseMaker:
             list(fractions.values()),
             bound * RANK_UNIT,
         )
-        histograms = await self._histograms(self.sql.histogram(choice, groups, bound, cells), len(groups))
+        histograms = await self._histograms(histogram_sql(self.rows, choice, groups, bound, cells), len(groups))
         if choice.kind == "mode":
             chosen = await asyncio.to_thread(
                 ranks.choose_commonest, self.noise, histograms, len(span), sensitivity, epsilon
@@ -177,7 +156,7 @@ class ReleaseMaker:
             steps = [0] * len(groups)
             if for_fine:
                 histograms = await self._histograms(
-                    self.sql.histogram(choice, groups, bound, cells, chosen), len(groups)
+                    histogram_sql(self.rows, choice, groups, bound, cells, chosen), len(groups)
                 )
                 within = range(-cells.steps // 2, cells.steps // 2 + 1)
                 steps = await asyncio.to_thread(
@@ -197,7 +176,7 @@ class ReleaseMaker:
     async def _histograms(self, sql: str, count: int) -> list[ranks.Histogram]:
         histograms: list[ranks.Histogram] = [{}] * count
         for group, text in await self.reader.rows(sql):
-            numbers = _numbers(text)
+            numbers = integers(text)
             histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
         return histograms
 
@@ -205,10 +184,6 @@ class ReleaseMaker:
         return past_limit(
             f"the statement would release more than {self.max_groups:,} groups", "Group more coarsely, or filter."
         )
-
-
-def _numbers(text: str | None) -> list[int]:
-    return list(map(int, (text or "").split()))
 
 
 def _scale(choice: Choice) -> int | None:

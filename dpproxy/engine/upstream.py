@@ -33,6 +33,14 @@ _PINNED = {
 }
 
 
+def timed_out() -> SqlError:
+    return SqlError(State.CANCELLED, "the statement was cancelled or ran past the time limit", "Ask about fewer rows.")
+
+
+def integers(text: str | None) -> list[int]:
+    return list(map(int, (text or "").split()))
+
+
 class Reader:
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self.connection, self.catalog = connection, catalog
@@ -87,7 +95,7 @@ class Upstream:
                     await connection.execute("SELECT set_config('TimeZone', %s, false)", [time_zone])
                 yield Reader(connection, self.catalog)
         except psycopg.errors.QueryCanceled:
-            raise SqlError(State.CANCELLED, "the statement ran past the time limit", "Ask about fewer rows.") from None
+            raise timed_out() from None
         except psycopg.Error as error:
             if public and error.sqlstate and error.sqlstate.startswith(("21", "22", "0A")):
                 kind = "".join(f" {c.lower()}" if c.isupper() else c for c in type(error).__name__).strip()

@@ -1,30 +1,32 @@
-"""Sums over people, with a bound on each person that is found privately."""
+"""Sums over people, with a bound on each person that is found privately.
+
+People are sorted into buckets by their norm: the total size of what they contribute, in whole steps of a grid.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpproxy.mechanisms.noise import Noise, Options, laplace_scale
 
 BUCKETS_PER_DOUBLING = 8
-_WEIGHT_UNIT = 2**20
-_PERSON_UNIT = 2**12
-_KERNEL_UNIT = 2**18
+WEIGHT_UNIT = 2**20
+_PERSON_UNIT, _KERNEL_UNIT = 2**12, 2**18
 _LARGEST_COUNT, _LARGEST_SUM = 32, 130  # as powers of two
 
-_CENSUS_SHARE = Fraction(3, 100)
-_LEAST_SHARE, _MOST_SHARE = Fraction(8, 100), Fraction(45, 100)
-_EVIDENCE = 400  # people times the bound's epsilon, below which the bound is given a larger share
-_TAIL = 3.0  # a bound x times too large is about x^-_TAIL times as likely
+# These affect accuracy alone. docs/benchmarks.md says how they were chosen.
+_CENSUS_SHARE = Fraction(2, 100)
+_LEAST_SHARE, _MOST_SHARE = Fraction(6, 100), Fraction(40, 100)
+_EVIDENCE = 150  # the bound gets the epsilon that makes people * epsilon reach this
+_TAIL = 4.5  # a bound x times too large is about x^-_TAIL times as likely
 _STEEPEST = 0.2
-
-Cell = tuple[int, int, int]
-"""A bucket, the sum of its people's values in one group, and the sum of the sizes of those values."""
+_PROBE_SHARE, _PROBE_DEPTH = Fraction(1, 4), 10
+_TRUST, _MOST_STRETCH = 0.6, 3 * BUCKETS_PER_DOUBLING
 
 
 @dataclass(frozen=True)
@@ -37,95 +39,116 @@ class NoisySums:
     """Too few people to find a bound, so the values may be far too small."""
 
 
+@dataclass(frozen=True)
+class Clipping:
+    """A bound in steps of the grid, and the epsilon that is left for the sums."""
+
+    bound: int
+    scale: int
+    epsilon: Fraction
+    vague: bool = False
+
+    def weight(self, bucket: int) -> int:
+        """What a person of this bucket is multiplied by. Guarantees: weight * edge <= bound * WEIGHT_UNIT."""
+        return WEIGHT_UNIT * self.bound // max(edge(bucket, self.scale), self.bound)
+
+    @property
+    def buckets(self) -> range:
+        """Below these the weight is whole, and above them it is zero."""
+        first = math.floor(math.log2(self.bound / 10**self.scale) * BUCKETS_PER_DOUBLING) - 1
+        while self.weight(first) == WEIGHT_UNIT:
+            first += 1
+        return range(first, first + WEIGHT_UNIT.bit_length() * BUCKETS_PER_DOUBLING)
+
+
 @cache
 def edge(bucket: int, scale: int) -> int:
     """The largest norm in the bucket, in steps of 10^-scale. The slack covers the rounding of SQL's logarithm."""
-    return math.floor(Fraction(2 ** (bucket / BUCKETS_PER_DOUBLING) * (1 + 1e-9)) * 10**scale)
+    return math.floor(Fraction(2 ** (bucket / BUCKETS_PER_DOUBLING) * (1 + 1e-9)) * Fraction(10) ** scale)
 
 
-def sum_within(
-    noise: Noise, groups: Sequence[Sequence[Cell]], scale: int, bound: Fraction, epsilon: Fraction
-) -> NoisySums:
+def sum_within(noise: Noise, totals: Sequence[int], scale: int, bound: Fraction, epsilon: Fraction) -> NoisySums:
     """Requires: each person's norm is at most `bound`. Guarantees: epsilon-DP."""
-    totals = [sum(total for _, total, _ in cells) for cells in groups]
-    return _noisy(noise, totals, math.ceil(bound * 10**scale), 10**scale, epsilon)
+    return _noisy(noise, totals, math.ceil(bound * 10**scale), 10**scale, epsilon, vague=False)
 
 
-def sum_clipped(noise: Noise, groups: Sequence[Sequence[Cell]], scale: int, bound: int, epsilon: Fraction) -> NoisySums:
-    """Scale each person down to a norm of `bound` steps of the grid, and add noise.
+def sum_clipped(noise: Noise, weighted: Sequence[int], clipping: Clipping) -> NoisySums:
+    """Requires: each person's values were multiplied by the weight of a bucket whose edge is at least their norm.
 
-    Requires: each person is in one bucket, whose edge is at least their norm.
-    Guarantees: epsilon-DP. A bucket's weight is a public whole number with weight * edge <= bound * _WEIGHT_UNIT, so
-    that is the most that one person moves the totals, and nothing is rounded before the noise is in.
+    Guarantees: clipping.epsilon-DP. A person moves the totals by at most weight * edge, and nothing is rounded before
+    the noise is in.
     """
-    buckets = {bucket for cells in groups for bucket, _, _ in cells}
-    weights = {bucket: _WEIGHT_UNIT * bound // max(edge(bucket, scale), bound) for bucket in buckets}
-    totals = [sum(weights[bucket] * total for bucket, total, _ in cells) for cells in groups]
-    return _noisy(noise, totals, bound * _WEIGHT_UNIT, 10**scale * _WEIGHT_UNIT, epsilon)
+    unit = 10**clipping.scale * WEIGHT_UNIT
+    return _noisy(noise, weighted, clipping.bound * WEIGHT_UNIT, unit, clipping.epsilon, clipping.vague)
 
 
-def sum_unbounded(
-    noise: Noise, groups: Sequence[Sequence[Cell]], scale: int, is_count: bool, epsilon: Fraction
-) -> NoisySums:
-    """Count the people, choose a bound, and release the clipped sums.
+def find_bound(
+    noise: Noise, norms: Mapping[int, int], scale: int, is_count: bool, groups: int, epsilon: Fraction
+) -> Clipping:
+    """Count the people, and choose a bound that leaves about groups / epsilon of them above it.
 
-    Requires: as `sum_clipped`.
-    Guarantees: epsilon-DP. The three steps' epsilons add up to `epsilon` whatever the first one returns.
+    Requires: `norms` has the total norm of each bucket; a person is in one bucket, whose edge is at least their norm.
+    Guarantees: DP for `epsilon` less the result's epsilon. How epsilon is divided depends on released values only, and
+    the parts add up to `epsilon` whatever those are.
     """
-    sizes: Counter[int] = Counter()
-    for cells in groups:
-        for bucket, _, size in cells:
-            sizes[bucket] += size
     # A person's norm over their bucket's edge is at most 1, so each person adds at most _PERSON_UNIT to one bucket.
-    people = {bucket: size * _PERSON_UNIT // max(edge(bucket, scale), 1) for bucket, size in sizes.items()}
+    people = {bucket: total * _PERSON_UNIT // max(edge(bucket, scale), 1) for bucket, total in norms.items()}
     for_census = epsilon * _CENSUS_SHARE
     [census] = noise.add([sum(people.values())], _PERSON_UNIT, for_census)
     crowd = max(census / _PERSON_UNIT, 1 / float(for_census))
-    share = min(max(Fraction(round(100 * _EVIDENCE / (crowd * epsilon)), 100), _LEAST_SHARE), _MOST_SHARE)
-    for_bound = epsilon * share
-    for_sums = epsilon - for_census - for_bound
-    # The best bound leaves about groups / epsilon people above it; the choice itself needs a few more to go by.
-    slope = min((len(groups) / for_sums + _TAIL / for_bound) / crowd, _STEEPEST)
+    share = Fraction(round(100 * _EVIDENCE / (crowd * epsilon)), 100)
+    for_bound = epsilon * min(max(share, _LEAST_SHARE), _MOST_SHARE)
+    left = epsilon - for_census - for_bound
+    wanted = groups / float(left)
+    findable = wanted + _TAIL / float(for_bound)
     largest = _LARGEST_COUNT if is_count else _LARGEST_SUM
-    bucket = _choose_bucket(noise, people, _candidates(scale, largest), slope, for_bound)
-    bound = 10**scale if bucket is None else edge(bucket, scale)
-    result = sum_clipped(noise, groups, scale, bound, for_sums)
-    return NoisySums(result.values, result.noise, result.bound, vague=bucket is None)
+    bucket = _choose_bucket(noise, people, scale, largest, findable / crowd, for_bound)
+    if bucket is None:
+        return Clipping(10**scale, scale, left, vague=True)
+    if findable > 2 * wanted and findable > 2 and _PROBE_DEPTH * findable / crowd < _STEEPEST:
+        # Noise hides the last few people. A second, lower bound shows how fast the tail grows, and that is carried on.
+        left -= for_bound * _PROBE_SHARE
+        lower = _choose_bucket(noise, people, scale, largest, _PROBE_DEPTH * findable / crowd, for_bound * _PROBE_SHARE)
+        growth = max(bucket - lower, 0) / math.log(_PROBE_DEPTH) if lower is not None else 0
+        bucket += min(round(_TRUST * growth * math.log(findable / max(wanted, 1))), _MOST_STRETCH)
+    return Clipping(edge(bucket, scale), scale, left)
 
 
 @cache
-def _candidates(scale: int, largest: int) -> tuple[int, ...]:
-    """The last bucket of each distinct edge, from one step of the grid up to 2^largest."""
+def _candidates(scale: int, largest: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The last bucket of each distinct edge up to 2^largest, and a prior that favours everyday magnitudes."""
     first = math.floor(-scale * math.log2(10) * BUCKETS_PER_DOUBLING)
-    by_edge = {edge(bucket, scale): bucket for bucket in range(first, (largest * BUCKETS_PER_DOUBLING) + 1)}
-    return tuple(bucket for size, bucket in by_edge.items() if size)
+    by_edge = {edge(bucket, scale): bucket for bucket in range(first, largest * BUCKETS_PER_DOUBLING + 1)}
+    buckets = np.array([bucket for size, bucket in by_edge.items() if size])
+    prior = np.gradient(buckets) / (1 + ((buckets / BUCKETS_PER_DOUBLING - 6) / 10) ** 4)
+    return buckets, prior / prior.sum()
 
 
 def _choose_bucket(
-    noise: Noise, people: dict[int, int], candidates: Sequence[int], slope: float, epsilon: Fraction
+    noise: Noise, people: Mapping[int, int], scale: int, largest: int, slope: float, epsilon: Fraction
 ) -> int | None:
     """The bucket whose edge should be the bound, or None if no bucket has evidence behind it.
 
     A person scores 1 for a candidate at their own bucket, less by `slope` for each factor of e that it is higher, and 0
-    for one that would clip them. So the bound rises while each factor of e frees more than slope * crowd people, and
-    candidates far from everyone score nothing.
+    for one that would clip them. So the bound rises while each factor of e frees more than that share of the people,
+    and candidates far from everyone score nothing.
     Guarantees: epsilon-DP. Adding a person raises each score by between 0 and one unit; the rest is public.
     """
-    ladder = np.array(candidates)
-    rise = ladder[:, None] - np.array(list(people), dtype=np.int64)[None, :]
-    fall = np.clip(1 - slope * math.log(2) / BUCKETS_PER_DOUBLING * rise, 0, 1)
+    buckets, prior = _candidates(scale, largest)
+    rise = buckets[:, None] - np.array(list(people), dtype=np.int64)[None, :]
+    fall = np.clip(1 - min(slope, _STEEPEST) * math.log(2) / BUCKETS_PER_DOUBLING * rise, 0, 1)
     kernel = np.where(rise >= 0, fall * _KERNEL_UNIT, 0).astype(np.int64)
     unit = _PERSON_UNIT * _KERNEL_UNIT
     scores = kernel @ np.array(list(people.values()), dtype=np.int64)
-    # Everyday magnitudes are likelier. Giving up is likelier still, and is worth a fraction of a person besides.
-    prior = np.gradient(np.append(ladder, ladder[-1] + 1.0))[:-1] / (
-        1 + ((ladder / BUCKETS_PER_DOUBLING - 6) / 10) ** 4
+    # The last option is to give up. It is likelier than all the others together, and worth a third of a person.
+    [chosen] = noise.choose(
+        [Options(np.append(scores, unit // 3), np.append(prior, 10.0))], unit, epsilon, monotone=True
     )
-    options = Options(np.append(scores, unit // 3), np.append(np.maximum(prior / prior.sum(), 2.0**-40), 10.0))
-    [chosen] = noise.choose([options], unit, epsilon, monotone=True)
-    return candidates[chosen] if chosen < len(candidates) else None
+    return int(buckets[chosen]) if chosen < len(buckets) else None
 
 
-def _noisy(noise: Noise, totals: Sequence[int], sensitivity: int, unit: int, epsilon: Fraction) -> NoisySums:
+def _noisy(
+    noise: Noise, totals: Sequence[int], sensitivity: int, unit: int, epsilon: Fraction, vague: bool
+) -> NoisySums:
     values = [Fraction(value, unit) for value in noise.add(totals, sensitivity, epsilon)]
-    return NoisySums(values, laplace_scale(sensitivity, epsilon) / unit, Fraction(sensitivity, unit))
+    return NoisySums(values, laplace_scale(sensitivity, epsilon) / unit, Fraction(sensitivity, unit), vague)

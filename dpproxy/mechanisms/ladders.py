@@ -42,7 +42,7 @@ def number_ladder(low: Fraction | float, high: Fraction | float) -> Ladder:
     steps = 1000
 
     def position(value: Fraction | float) -> int:
-        size = float(min(abs(value), 10**LARGEST_POWER))
+        size = min(abs(float(value)), 10.0**LARGEST_POWER)
         if size < 10.0**SMALLEST_POWER:
             return 0
         power = math.floor(math.log10(size))

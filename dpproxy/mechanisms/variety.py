@@ -27,7 +27,7 @@ def count_distinct(noise: Noise, firsts: Sequence[dict[int, int]], epsilon: Frac
         if one_value
         else _choose_depth(noise, [sum(level) for level in counts], len(firsts), for_choice, epsilon - for_choice)
     )
-    return sum_within(noise, [[(0, count, count)] for count in counts[d]], 0, Fraction(2**d), epsilon - for_choice)
+    return sum_within(noise, counts[d], 0, Fraction(2**d), epsilon - for_choice)
 
 
 def _choose_depth(noise: Noise, totals: Sequence[int], groups: int, epsilon: Fraction, for_counts: Fraction) -> int:
@@ -40,4 +40,4 @@ def _choose_depth(noise: Noise, totals: Sequence[int], groups: int, epsilon: Fra
     worth = [total - charge * 2**d for d, total in enumerate(totals)]
     scores = [min((mine - other) / (2**d + 2**e) for e, other in enumerate(worth)) for d, mine in enumerate(worth)]
     whole = np.array([max(math.floor(score * _SCORE_UNIT), -(2**62)) for score in scores])
-    return noise.choose([Options(whole, 0.5 ** np.arange(len(totals)))], _SCORE_UNIT, epsilon)[0]
+    return noise.choose([Options(whole, np.exp2(-np.arange(len(totals), dtype=np.float64)))], _SCORE_UNIT, epsilon)[0]

@@ -12,7 +12,7 @@ from dpproxy.plan.fingerprint import Fingerprinter, digest
 from dpproxy.plan.nodes import Agg, Col, Estimate, Expr, Node, Rel, Release, Released, Select
 from dpproxy.plan.statistics import Choice, Measure, Statistic, StatisticSet
 from dpproxy.plan.uniqueness import per_person
-from dpproxy.plan.walk import N, free_columns, rebuild, scans, walk
+from dpproxy.plan.walk import N, free_columns, reads_private, rebuild, scans, walk
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.file import Limits
 from dpproxy.policy.types import FLOAT8
@@ -47,6 +47,12 @@ class ReleasePlan:
     def roots(self) -> list[Node]:
         values = (value for each in self.statistics for value in (each.value, *each.conditions) if value is not None)
         return [self.input, *self.keys, *values]
+
+    @property
+    def lists(self) -> list[Select]:
+        """The public queries for its keys and candidates."""
+        found = (*(domain.query for domain in self.domains), *(getattr(s, "candidates", None) for s in self.statistics))
+        return [query for query in found if isinstance(query, Select)]
 
     @cached_property
     def feeds(self) -> list[str]:
@@ -94,15 +100,8 @@ class Plan:
 
     @cached_property
     def tables(self) -> list[int]:
-        lists = [d.query for r in self.releases for d in r.domains] + [
-            getattr(s, "candidates", None) for r in self.releases for s in r.statistics
-        ]
-        roots = [
-            self.query,
-            *(root for r in self.releases for root in r.roots),
-            *(q for q in lists if isinstance(q, Select)),
-        ]
-        return sorted({scan.table.oid for scan in scans(*roots)})
+        roots = (root for release in self.releases for root in (*release.roots, *release.lists))
+        return sorted({scan.table.oid for scan in scans(self.query, *roots)})
 
 
 def plan_releases(select: Select, catalog: Catalog, zone: tzinfo | None, limits: Limits, keep_empty: bool) -> Plan:
@@ -134,7 +133,7 @@ def _widest(release: ReleasePlan, others: list[ReleasePlan]) -> ReleasePlan:
     """The release of the same rows that has all of this one's statistics and the most besides."""
 
     def needs(each: ReleasePlan) -> set[str]:
-        return {s.name for s in each.statistics if not (isinstance(s, Measure) and s.kind == "presence")}
+        return {s.name for s in each.statistics if not (isinstance(s, Measure) and s.is_presence)}
 
     alike = (o for o in others if (o.shape, o.feeds, o.replaces) == (release.shape, release.feeds, release.replaces))
     return max((other for other in alike if needs(other) >= needs(release)), key=lambda other: len(needs(other)))
@@ -162,7 +161,8 @@ def _plan_release(
     private = [scan for scan in scans(node) if scan.table.is_private]
     dated = [scan for scan in private if scan.table.day]
     per_person_counts = any(
-        isinstance(s, Measure) and s.kind in ("people", "distinct") for s in statistics.found.values()
+        isinstance(s, Measure) and s.kind in ("people", "distinct") and not s.is_presence
+        for s in statistics.found.values()
     )
     one_day = len(dated) == len(private) and len(limiter.days) <= 1
     by_day = bool(dated) and not one_day and is_row_by_row(node) and not per_person_counts
@@ -180,5 +180,6 @@ def _plan_release(
         undated=len(dated) < len(private),
         replaces=bool(dated) and not one_day and not by_day,
     )
+    assert not reads_private(*release.lists), "keys and candidates must be listed from public data"
     columns = tuple(each.column for each in node.keys + node.aggregates)
     return release, Released(release.name, bool(keys), tuple(estimates), columns)

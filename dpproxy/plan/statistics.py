@@ -18,7 +18,7 @@ from dpproxy.policy.types import NUMERIC, TEXT
 MAX_SCALE = 18
 _MAX_PROVED_BOUND = 10**30
 # Shares of a release's epsilon, against 1 for a statistic that an aggregate is made of.
-_HELPER_WEIGHT = Fraction(1, 3)
+_HELPER_WEIGHT, _DIVISOR_WEIGHT = Fraction(1, 3), Fraction(1, 2)
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,15 @@ class Statistic:
 class Measure(Statistic):
     """A number for each person and group, summed over people."""
 
-    kind: Literal["rows", "people", "presence", "distinct", "sum"]
+    kind: Literal["rows", "people", "distinct", "sum"]
     scale: int = 0
     """Values are whole multiples of 10^-scale."""
     bound: Fraction | None = None
     """A limit on one person's total that the plan proves. Without one, a bound is found privately."""
     span: Range = Range()  # noqa: RUF009 - immutable
     """The range of one row's value."""
+    is_presence: bool = False
+    """No aggregate needs it: it only tells the groups that have rows from those that have none."""
 
     def possible(self, value: Fraction, is_mean: bool) -> Fraction:
         """The nearest value that a sum or a mean of this measure can have."""
@@ -93,11 +95,17 @@ class StatisticSet:
         return Estimate(function, parts, agg.type, agg.margin)
 
     def add_presence(self) -> None:
-        """Make sure that some measure tells the groups that have rows from those that have none."""
-        counts = (s for s in self.found.values() if isinstance(s, Measure) and s.kind != "sum" and not s.conditions)
-        if not any(each.value is None for each in counts):
-            weight = sum((each.weight for each in self.found.values()), Fraction(0)) / 10 or Fraction(1)
-            self._add(Measure("", "presence of each group", None, (), weight, "presence", bound=Fraction(1)))
+        """Make sure that some measure counts every row or every person."""
+        measures = [each for each in self.found.values() if isinstance(each, Measure)]
+        if any(each.value is None and not each.conditions for each in measures):
+            return
+        weight = sum((each.weight for each in self.found.values()), Fraction(0)) / 10 or Fraction(1)
+        presence = Measure(
+            "", "presence of each group", None, (), weight, "people", bound=Fraction(1), is_presence=True
+        )
+        # Beside sums, a count of rows keeps the release quick to compute.
+        by_rows = not self.one_group and any(each.kind == "sum" for each in measures)
+        self._add(replace(presence, kind="rows", bound=None) if by_rows else presence)
 
     def _moments(self, agg: Agg, conditions: tuple[Expr, ...]) -> tuple[str, tuple[str, ...]]:
         present = (*conditions, *self._not_null(*agg.args))
@@ -117,7 +125,7 @@ class StatisticSet:
             return (
                 ("count", (self._count("rows", conditions),)) if ones else ("sum", (self._sum(values[0], conditions),))
             )
-        rows = self._count("rows", present)
+        rows = self._count("rows", present, _DIVISOR_WEIGHT if self.one_row else Fraction(1))
         if agg.name not in PAIRS:
             x = values[0]
             powers = [x, _product(x, x)] if agg.name in SPREADS else [x]
@@ -181,7 +189,7 @@ class StatisticSet:
 
     def _add(self, statistic: Statistic) -> str:
         conditions = sorted({self.names.of(condition) for condition in statistic.conditions})
-        details = (getattr(statistic, name, None) for name in ("kind", "fraction"))
+        details = (getattr(statistic, name, None) for name in ("kind", "fraction", "is_presence"))
         listed = isinstance(statistic, Choice) and type(statistic.candidates).__name__
         name = digest(type(statistic).__name__, self.names.of(statistic.value), conditions, listed, *details)[:24]
         weight = max(statistic.weight, self.found[name].weight) if name in self.found else statistic.weight

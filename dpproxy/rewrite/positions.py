@@ -10,7 +10,8 @@ def position_sql(ladder: Ladder, x: Operand) -> str:
     if x.type.is_number:
         value = f"NULLIF({cast(x, FLOAT8)}, 'NaN')"
     else:
-        value = f"date_part('epoch', {guard('span' if x.type.name == 'interval' else 'moment', x) if x.type.name != 'time' else x.sql})"
+        kept = x.sql if x.type.name == "time" else guard("span" if x.type.name == "interval" else "moment", x)
+        value = f"date_part('epoch', {kept})"
 
     def position(v: str) -> str:
         if isinstance(ladder, NumberLadder):
