@@ -1,0 +1,46 @@
+"""Remove one person's rows of one day: the loss is no more than that day's budget paid."""
+
+
+import pytest
+
+from dpproxy.cost import Cost
+from tests.privacy.neighbours import DELTA, assert_none, differences, errors, excesses, movement, total_epsilon
+from tests.privacy.statements import ACROSS_DAYS, DAY_BY_DAY
+from tests.privacy.town import DAYS, EXTREME, HEAVY, ORDINARY, generate, without
+
+
+def day_faults(bench, rows, runs, removals):
+    for person, day in removals:
+        for run, (tape, seen) in zip(runs, bench.replay(without(rows, person, day), runs), strict=True):
+            debit = run.daily_debits.get(day, 0)
+            wrong = list(differences(run, tape, seen))
+            if not wrong and not debit and movement(run, tape):
+                wrong = ["the day was read and not charged"]
+            if not wrong and debit:
+                # Replacing a contribution is a removal and an addition, which half the epsilon pays for.
+                wrong = excesses(run, tape, Cost(debit, DELTA), steps=2 if 2 * total_epsilon(run) <= debit else 1)
+            yield from (f"{run.sql}\n  without person {person} on {day}: {fault}" for fault in wrong)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+def test_each_day_pays_for_what_its_rows_can_move(bench, zone):
+    bench.session.execute(f"SET TimeZone = '{zone}'")
+    rows = generate(seed=6)
+    runs = bench.record(rows, DAY_BY_DAY)
+    assert_none(errors(runs))
+    assert_none(day_faults(bench, rows, runs, [*((HEAVY, day) for day in DAYS), (EXTREME, DAYS[1])]))
+
+
+def test_a_statement_across_days_runs_at_half_the_epsilon(bench):
+    rows = generate(seed=7)
+    runs = bench.record(rows, ACROSS_DAYS)
+    assert [run.sql for run in runs if not 0 < 2 * total_epsilon(run) <= run.daily_debits[DAYS[0]]] == []
+    removals = [(person, day) for person in (HEAVY, ORDINARY) for day in DAYS]
+    assert_none(day_faults(bench, rows, runs, removals))
+
+
+def test_an_undated_table_beside_a_dated_one_is_paid_for_too(bench):
+    rows = generate(seed=8)
+    runs = bench.record(rows, [sql for sql in ACROSS_DAYS if "people" in sql])
+    for run, (tape, seen) in zip(runs, bench.replay(without(rows, HEAVY), runs), strict=True):
+        assert [*differences(run, tape, seen), *excesses(run, tape, run.debit)] == []
