@@ -150,4 +150,4 @@ def _warn_of_unusable(budget: Budget) -> None:
         if epsilon and budget.default_epsilon > epsilon:
             warn(f"--query-epsilon is above {prefix}epsilon, so the role must SET dp.epsilon lower to get an answer.")
         if epsilon and delta is None:
-            warn(f"without {prefix}delta, the role can group only by keys that are public or that it lists.")
+            warn(f"without {prefix}delta, what {prefix}epsilon pays for can group only by public or listed keys.")

@@ -238,7 +238,7 @@ _SYNTAX_ADVICE = {
 
 
 def load_policy(path: Path, from_environment: bool = True) -> Policy:
-    """Read a policy file. DPPROXY_UPSTREAM and DPPROXY_LEDGER override it; paths in it are relative to it."""
+    """Read a policy file. DPPROXY_UPSTREAM, _LEDGER, _LISTEN and _METRICS override it; paths are relative to it."""
     try:
         policy = Policy.model_validate(_read_toml(path))
     except ValidationError as error:
@@ -283,11 +283,13 @@ def _problems(error: ValidationError) -> Iterator[str]:
         yield f"{toml_key(*each['loc']) or 'top level'}: {words.replace('Input should', 'must')}"
 
 
-def _overrides() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for key, variable in (("upstream", "DPPROXY_UPSTREAM"), ("ledger", "DPPROXY_LEDGER")):
-        try:
-            found |= {key: _connection_string(text)} if (text := os.environ.get(variable)) else {}
-        except ValueError as problem:
-            raise UsageError(f"{variable}: {problem}") from None
+def _overrides() -> dict[str, object]:
+    parsers = {"upstream": _connection_string, "ledger": _connection_string, "listen": _address, "metrics": _address}
+    found: dict[str, object] = {}
+    for key, parse in parsers.items():
+        if text := os.environ.get(variable := f"DPPROXY_{key.upper()}"):
+            try:
+                found[key] = parse(text)
+            except ValueError as problem:
+                raise UsageError(f"{variable}: {problem}") from None
     return found

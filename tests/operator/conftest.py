@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.operator.ledgers import forget_everything
+from tests.support.commands import Operator
+from tests.support.noise import seeded
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture(autouse=True)
+def _no_overrides(monkeypatch):
+    for name in ("CONFIG", "UPSTREAM", "LEDGER", "LISTEN", "METRICS"):
+        monkeypatch.delenv(f"DPPROXY_{name}", raising=False)
+
+
+@pytest.fixture(scope="session")
+def operated_proxy(postgres, shop_template, tmp_path_factory):
+    database = postgres.create_database(template=shop_template)
+    with Proxy(postgres, database, tmp_path_factory.mktemp("operated")) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def ledger(operated_proxy):
+    """A connection to the ledger of `proxy`, which starts with no role, cap, spending or stored release."""
+    with psycopg.connect(operated_proxy.ledger_url, autocommit=True) as connection:
+        forget_everything(connection)
+        yield connection
+
+
+@pytest.fixture
+def proxy(operated_proxy, ledger):
+    operated_proxy.new_noise = seeded(5)
+    yield operated_proxy
+
+
+@pytest.fixture
+def operator(proxy):
+    return Operator(proxy.config)
+
+
+@pytest.fixture(scope="session")
+def clinic(postgres):
+    """The name of a database that is nothing like the shop."""
+    return postgres.create_database((Path(__file__).parent / "clinic.sql").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="session")
+def spare_ledger(postgres):
+    """For tests that need a ledger and put nothing in it."""
+    return postgres.url(database=postgres.create_database())
+
+
+@pytest.fixture
+def clinic_policy(postgres, clinic, spare_ledger, tmp_path):
+    """Writes a policy for the clinic, and gives its operator."""
+
+    def write(text, database=clinic):
+        config = tmp_path / "clinic.toml"
+        server = f'[server]\nupstream = "{postgres.url(database=database)}"\nledger = "{spare_ledger}"\n'
+        config.write_text(server + text, encoding="utf-8")
+        return Operator(config)
+
+    return write
