@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dpproxy.errors import revealing, unsupported
+from dpproxy.errors import SqlError, revealing, unsupported
 from dpproxy.policy.types import BOOL, FLOAT8, INT4, INT8, INTERVAL, NUMERIC, TEXT, Type
 
 SPREADS = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
@@ -12,6 +12,10 @@ COLLECTING = ("string_agg", "array_agg")
 SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp", "every": "bool_and"}
 RANKS = {"rank": INT8, "dense_rank": INT8, "percent_rank": FLOAT8, "cume_dist": FLOAT8}
 POSITIONAL = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
+
+
+def listing(name: str) -> SqlError:
+    return revealing(f"{name} would list the values of individuals", "Use GROUP BY with count(*) instead.")
 
 
 def aggregate_type(name: str, args: Sequence[Type]) -> Type:
@@ -33,8 +37,6 @@ def aggregate_type(name: str, args: Sequence[Type]) -> Type:
             return first
         if name in COLLECTING:
             return TEXT if name == "string_agg" else Type(first.name + "[]")
-    if name.endswith(("_agg", "xmlagg")):
-        raise revealing(f"{name} would list the values of individuals", "Use GROUP BY with count(*) instead.")
     raise unsupported(f"aggregate {name}({', '.join(arg.name for arg in args)})")
 
 

@@ -13,6 +13,7 @@ from datetime import tzinfo
 from fractions import Fraction
 from typing import cast
 
+from dpproxy.cost import to_decimal
 from dpproxy.plan import moments
 from dpproxy.plan.moments import DAY
 from dpproxy.plan.nodes import (
@@ -51,13 +52,14 @@ from dpproxy.plan.walk import (
     is_public,
     join,
     outputs,
+    reads_private,
     rebuild,
     substitute,
     uncast,
     walk,
 )
 from dpproxy.policy.catalog import Catalog
-from dpproxy.policy.types import INT8, INTERVAL, TIMESTAMP
+from dpproxy.policy.types import INT8, INTERVAL, NUMERIC, TIMESTAMP
 
 _MAX_INTEGERS = 50_000
 _MAX_COMBINATIONS = 500_000
@@ -65,6 +67,13 @@ _HALF_DAY = DAY // 2
 # Samples lie closer than the shortest bucket, which a change of the clocks can shorten.
 _STEPS = {"second": 1, "minute": 60, "hour": 1800} | dict.fromkeys(
     ("day", "dow", "isodow", "doy", "week", "month", "quarter", "year", "isoyear", "decade", "century"), _HALF_DAY
+)
+_PICKERS = ("min", "max", "mode", "percentile_disc", "lag", "lead", "first_value", "last_value", "nth_value")
+# Formats whose fields repeat, and the start, end and step of moments that show all of their values.
+_CYCLES = (
+    ("MONTH|MON|MM|DD(?!D)|Q", ("2024-01-01", "2024-12-31", "1 day")),
+    ("DAY|DY|I?D(?!D)|HH24|HH12|HH|AM|PM", ("2024-01-01", "2024-01-08", "01:00:00")),
+    ("HH24|HH12|HH|MI|AM|PM", ("2024-01-01", "2024-01-02", "00:01:00")),
 )
 
 
@@ -88,11 +97,12 @@ class KeyFinder:
         self.conditions: list[Expr] = []
         self.computed: dict[Expr, Expr] = {}
         self.origins: dict[Col, list[tuple[Rel, Expr]]] = {}
+        self.counters: dict[Expr, Range] = {}
         self.never_null: set[Col] = set()
         self.sources: dict[Col, _Source] = {}
         self.replaced: dict[Expr, Expr] = {}
         self.sampled: dict[Expr, tuple[Col, Fraction]] = {}
-        self.ranges = Ranges(self._known, zone)
+        self.ranges = Ranges(self._known, zone, calendar=True)
         self._survey(rel)
         self._cluster_public_inputs()
 
@@ -116,6 +126,7 @@ class KeyFinder:
 
     def _query(self, values: Sequence[Expr], sources: Sequence[_Source]) -> Select:
         rel = join(source.rel for source in sources)
+        assert is_public(rel) and not reads_private(*values), "a domain must not read private rows"
         available = set(outputs(rel))
         restated = (substitute(c, self.replaced) for c in self.conditions if not _has_subquery(c))
         return Select(join([rel], (c for c in restated if free_columns(c) <= available)), tuple(values))
@@ -142,13 +153,21 @@ class KeyFinder:
                 self._survey(rel.input)
                 if not isinstance(rel.added.value, Over):
                     self.computed[rel.added.column] = substitute(rel.added.value, self.computed)
+                else:
+                    self._survey_call(rel.input, rel.added.column, rel.added.value.call)
             case Aggregate():
                 self.origins |= {key.column: [(rel.input, key.value)] for key in rel.keys}
                 for agg in rel.aggregates:
-                    if isinstance(agg.value, Agg) and agg.value.name in ("min", "max", "mode", "percentile_disc"):
-                        self.origins[agg.column] = [(rel.input, agg.value.args[0])]
+                    self._survey_call(rel.input, agg.column, cast(Agg, agg.value))
             case SetOp():
                 self.origins |= {c: [(b.input, b.outputs[i]) for b in rel.branches] for i, c in enumerate(rel.columns)}
+
+    def _survey_call(self, rel: Rel, column: Col, agg: Agg) -> None:
+        if agg.name in _PICKERS:
+            self.origins[column] = [(rel, value) for value in (agg.args[0], *agg.args[2:])]
+        elif agg.name in ("count", "row_number", "rank", "dense_rank", "ntile"):
+            most = constant_value(cast(Const, agg.args[0])) if agg.name == "ntile" else None
+            self.counters[column] = Range(Fraction(agg.name != "count"), most or math.inf)
 
     def _cluster_public_inputs(self) -> None:
         """Public inputs that are joined by an equality make one source, so that filters on one narrow the other."""
@@ -164,7 +183,7 @@ class KeyFinder:
         if not isinstance(expr, Col | Call | Cast) or not (expr.type.is_number or expr.type.family == "moment"):
             return Range()
         allowed = hull(allowed_spans(expr, self.conditions, self.zone))
-        span = Range(allowed.low, allowed.high)
+        span = Range(allowed.low, allowed.high) & self.counters.get(expr, Range())
         if isinstance(expr, Col) and expr in self.origins:
             span &= hull(KeyFinder(rel, self.catalog, self.zone).range_of(value) for rel, value in self.origins[expr])
         if isinstance(expr, Col) and expr.source:
@@ -178,7 +197,12 @@ class KeyFinder:
     def _resolve(self, expr: Expr) -> Expr | None:
         """The expression over public sources, with at least the values that it has over the private rows."""
         if expr not in self.replaced:
-            found = self._declared(expr) or self._pinned(expr) or self._composed(expr) or self._enumerated(expr)
+            found = self._declared(expr) or self._pinned(expr) or self._composed(expr)
+            if (
+                found is None
+                or math.prod(s.size for s in {self.sources[c] for c in free_columns(found)}) > _MAX_COMBINATIONS
+            ):
+                found = self._enumerated(expr) or found
             if found is None or any(col in free_columns(found) for col, _ in self.sampled.values()):
                 return found
             self.replaced[expr] = found
@@ -206,17 +230,20 @@ class KeyFinder:
         for condition in self.conditions:
             if (values := _values_allowed(uncast(expr), condition)) is not None:
                 return self._listed(expr, values)
+            match condition:
+                case Among((left,), "=", rel, (right,)) if uncast(left) == uncast(expr) and is_public(rel):
+                    if free_columns(right) <= set(outputs(rel)) and not reads_private(right):
+                        return self._union(expr, [Select(rel, (right,))])
         return None
 
     def _composed(self, expr: Expr) -> Expr | None:
-        if isinstance(expr, Col):
-            queries = [
-                KeyFinder(rel, self.catalog, self.zone).domains([v])[0].query for rel, v in self.origins.get(expr, ())
-            ]
+        if isinstance(expr, Col | Scalar):
+            origins = self.origins.get(expr, ()) if isinstance(expr, Col) else [(expr.input, expr.value)]
+            queries = [KeyFinder(rel, self.catalog, self.zone).domains([v])[0].query for rel, v in origins]
             return self._union(expr, cast(list[Select], queries)) if queries and None not in queries else None
         if isinstance(expr, Case) and all(isinstance(result, Const) for result in expr.results):
             return self._listed(expr, cast(Sequence[Const], expr.results))
-        if not isinstance(expr, Call | Cast | Case | InList):
+        if not isinstance(expr, Call | Cast | Case) or expr.type.name == "bool":
             return None
         step = _bucket_step(expr)
         parts = {
@@ -233,6 +260,20 @@ class KeyFinder:
         if expr.type.labels is not None:
             return self._listed(expr, [Const(label, expr.type) for label in expr.type.labels])
         span = self.ranges.of(expr)
+        match expr:
+            case Call("to_char", (moment, Const(str(pattern)) as form)) if moment.type.family == "moment":
+                if cycle := _cycle(pattern):
+                    ends = (
+                        Const(text, kind) for text, kind in zip(cycle, (TIMESTAMP, TIMESTAMP, INTERVAL), strict=True)
+                    )
+                    series = Series(Col(TIMESTAMP), tuple(ends))
+                    return self._union(expr, [Select(series, (replace(expr, args=(series.column, form)),))], 1500)
+            case Call("round" | "trunc", (_, Const(str(digits)))) if span.size < 10**15 and abs(int(digits)) < 15:
+                step = Fraction(10) ** -int(digits)
+                first, last = span.low // step * step, -(-span.high // step) * step
+                if (last - first) / step < _MAX_INTEGERS:
+                    ends = (Const(f"{to_decimal(Fraction(end)):f}", NUMERIC) for end in (first, last, step))
+                    return self._series(expr, Series(Col(NUMERIC), tuple(ends)), (last - first) / step)
         if expr.type.name == "date" and _is_calendar(span, DAY):
             days = (moments.constant(Fraction(end // DAY * DAY), TIMESTAMP) for end in (span.low, span.high))
             return self._series(
@@ -283,6 +324,11 @@ class KeyFinder:
 
 def _has_subquery(expr: Expr) -> bool:
     return any(isinstance(node, Exists | Among | Scalar) for node in walk(expr))
+
+
+def _cycle(pattern: str) -> tuple[str, str, str] | None:
+    fitting = (cycle for fields, cycle in _CYCLES if re.fullmatch(rf'(?i)({fields}|FM|TM|"[^"]*"|[-:/., 0])*', pattern))
+    return next(fitting, None)
 
 
 def _is_calendar(span: Range, step: Fraction | int) -> bool:

@@ -6,6 +6,7 @@ ordinary values. In a form, `{0}` is the first argument and `{0:guard}` is that 
 tried on the upstream before the debit, so that a bad one fails whoever is in the data.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 VARIADIC = ("and", "or", "coalesce", "greatest", "least", "concat", "concat_ws", "array")
 MAX_LITERAL = 1000
+_NUMBER_FORMAT = r'(?i)([-09.,$% GDLS]|FM|MI|PR|"[^"\\]*")*'
+_NOT_STRICT = ("overlaps", "contains", "array_position", "string_to_array")
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,9 @@ class Form:
     topic: str
     name: str
     args: tuple[str, ...]
-    """Type names or families; "any" takes every type that is not opaque."""
+    """Type names or families; "any" takes every type that is not opaque, and "array" every array."""
     result: str
-    """A type name, "same" for the first argument's type, or "widest" for the widest argument's."""
+    """A type name, "same" for the first argument's type, "element" for its elements', or "widest" for the widest's."""
     plain: str
     total: str
     literals: tuple[int, ...] = ()
@@ -84,7 +87,10 @@ def _arithmetic() -> Iterator[Form]:
     for name in ("-", "abs"):
         yield form(f"{name}(integer:wide) same", narrow=True)
         yield from (form(f"{name}({kind}) same") for kind in ("numeric", "float"))
-    yield from (form(f"{op}(integer, integer) widest") for op in "&|")
+    yield from (form(f"{op}(integer, integer) widest") for op in "&|#")
+    yield from (form(f"{op}(integer, int4) same") for op in ("<<", ">>"))
+    yield form("~(integer) same")
+    yield form("trim_scale(numeric) numeric")
     for name in ("sign", "floor", "ceil", "ceiling", "round", "trunc"):
         yield form(f"{name}(numeric:number) numeric")
         yield form(f"{name}(float8) float8")
@@ -136,13 +142,18 @@ def _text() -> Iterator[Form]:
         yield form(f"{name}(text, int4:size) text")
         yield form(f"{name}(text, int4:size, text) text")
     yield form("repeat(text, int4) text", "repeat(left({0}, 1000), {1:size})")
-    yield form("like(text, text!) bool")
-    yield from (form(f"{op}(text:short, text!) bool") for op in ("ilike", "~", "~*"))
+    yield form("like(text, text:pattern) bool")
+    yield form("ilike(text:short, text:pattern) bool")
+    yield from (form(f"{op}(text:short, text!) bool") for op in ("~", "~*"))
+    for name, result in (("regexp_like", "bool"), ("regexp_count", "int4"), ("regexp_substr", "text")):
+        yield form(f"{name}(text:short, text!) {result}")
+    yield form("regexp_like(text:short, text!, text!) bool")
     replaced = "regexp_replace(left({0}, 10000), {1}, {2}"
     yield form("regexp_replace(text, text!, text!) text", replaced + ")")
     yield form("regexp_replace(text, text!, text!, text!) text", replaced + ", {3})")
     yield from (form(f"to_char({kind}, text!) text") for kind in ("timestamp:moment", "timestamptz:moment"))
-    yield from (form(f"to_char({kind}, text!) text") for kind in ("integer", "numeric:number"))
+    yield from (form(f"to_char({kind}, text!) text") for kind in ("integer", "numeric:number", "float:float"))
+    yield form("to_char(interval:span, text!) text")
 
 
 def _time() -> Iterator[Form]:
@@ -186,6 +197,15 @@ def _time() -> Iterator[Form]:
         "CASE WHEN {0} BETWEEN 1 AND 9999 AND {1} BETWEEN 1 AND 12 AND {2} BETWEEN 1 AND 31 THEN"
         " CASE WHEN date_part('day', make_date({0}, {1}, 1) + ({2} - 1)) = {2} THEN make_date({0}, {1}, {2}) END END",
     )
+    yield form(
+        "make_time(int4, int4, float8) time",
+        "CASE WHEN {0} BETWEEN 0 AND 23 AND {1} BETWEEN 0 AND 59 AND {2} >= 0 AND {2} <= 60 THEN"
+        " make_time({0}, {1}, {2}) END",
+    )
+    yield form("date_trunc(text!, interval:span) interval")
+    yield from (form(f"justify_{unit}(interval:span) interval") for unit in ("hours", "days", "interval"))
+    for kind in ("timestamp", "timestamptz", "time"):
+        yield form(f"overlaps({', '.join([kind] * 4)}) bool", plain="(({0}, {1}) OVERLAPS ({2}, {3}))")
     yield from (form(f"isfinite({kind}) bool") for kind in ("moment", "interval"))
 
 
@@ -205,7 +225,11 @@ def _json() -> Iterator[Form]:
     for signature in (
         "->(jsonb, text) jsonb",
         "->>(jsonb, text) text",
+        "->(jsonb, int4:position) jsonb",
+        "->>(jsonb, int4:position) text",
         "?(jsonb, text) bool",
+        "?|(jsonb, text[]!) bool",
+        "?&(jsonb, text[]!) bool",
         "jsonb_typeof(jsonb) text",
     ):
         yield _form("JSON", signature)
@@ -215,14 +239,39 @@ def _json() -> Iterator[Form]:
     yield _form("JSON", "jsonb_array_length(jsonb) int4", length)
 
 
-FORMS = (*_logic(), *_arithmetic(), *_text(), *_time(), *_json())
+def _arrays() -> Iterator[Form]:
+    def form(signature: str, total: str = "", plain: str = "") -> Form:
+        return _form("Arrays", signature, total, plain)
+
+    yield form("subscript(array, int4) element", plain="(({0})[{1}])")
+    yield form("cardinality(array) int4")
+    yield form("array_length(array, int4) int4")
+    yield form("array_position(array, any) int4", "CASE WHEN array_ndims({0}) = 1 THEN array_position({0}, {1}) END")
+    yield form("array_to_string(array, text!) text")
+    yield form("string_to_array(text:short, text) text[]")
+    yield from (form(f"{name}(text:short, text!) text[]") for name in ("regexp_match", "regexp_split_to_array"))
+    yield form("contains(array, any) bool", plain="({1} = ANY ({0}))")
+    yield from (form(f"{op}(array, array) bool") for op in ("@>", "&&"))
+
+
+FORMS = (*_logic(), *_arithmetic(), *_text(), *_time(), *_json(), *_arrays())
 _BY_NAME: defaultdict[str, list[Form]] = defaultdict(list)
 for _each in FORMS:
     _BY_NAME[_each.name].append(_each)
 
 
 def _takes(wanted: str, given: Type) -> bool:
+    if wanted == "array":
+        return is_array(given)
     return wanted in (given.name, given.family) or (wanted == "any" and given.name != "opaque")
+
+
+def is_array(kind: Type) -> bool:
+    return kind.name.endswith("[]")
+
+
+def element_type(array: Type) -> Type:
+    return Type(array.name.removesuffix("[]"))
 
 
 def find_form(name: str, args: Sequence[Expr]) -> Form:
@@ -238,9 +287,12 @@ def call(name: str, *args: Expr) -> Call:
     if name in VARIADIC:
         return Call(name, args, _variadic_type(name, args))
     form = find_form(name, args)
-    if form.args[-1] == "any" and args[0].type.family != args[-1].type.family:
-        raise unsupported(f"comparing {args[0].type.name} with {args[1].type.name}", "Cast one side.")
+    first = element_type(args[0].type) if form.args[0] == "array" else args[0].type
+    if form.args[-1] == "any" and first.family != args[-1].type.family:
+        raise unsupported(f"comparing {first.name} with {args[1].type.name}", "Cast one side.")
     _check_literals(form, args)
+    if form.result == "element":
+        return Call(name, args, first)
     if form.result == "same":
         return Call(name, args, args[0].type.base)
     if form.result == "widest":
@@ -265,7 +317,7 @@ def is_null_if(expr: Expr, null: Container[Expr]) -> bool:
         return all((isinstance(r, Const) and r.value is None) or is_null_if(r, null) for r in expr.results)
     if not isinstance(expr, Call):
         return isinstance(expr, Col) and expr in null
-    if expr.name in VARIADIC or expr.name.startswith("is "):
+    if expr.name in (*VARIADIC, *_NOT_STRICT) or expr.name.startswith("is "):
         return False
     return any(is_null_if(arg, null) for arg in expr.args[: 1 if expr.name == "nullif" else None])
 
@@ -279,6 +331,8 @@ def _variadic_type(name: str, args: Sequence[Expr]) -> Type:
         return Type("text")
     if any(arg.type.name == "opaque" for arg in args):
         raise unsupported(f"{name} of an unsupported type")
+    if name == "array" and is_array(args[0].type):
+        raise unsupported("an array of arrays")
     return Type(args[0].type.name + "[]") if name == "array" else common_type([arg.type for arg in args])
 
 
@@ -298,17 +352,19 @@ def _check_literals(form: Form, args: Sequence[Expr]) -> None:
         if not isinstance(arg, Const):
             raise unsupported(f"{form.name} with argument {position + 1} taken from a row", "Make it a constant.")
         texts.append(arg.value or "")
+    if form.name in ("like", "ilike") and isinstance(args[1], Const):
+        texts.append(args[1].value or "")
     problem = ""
     if any(len(text) > MAX_LITERAL for text in texts):
         problem = f"a literal of more than {MAX_LITERAL} characters"
-    elif form.name in ("like", "ilike") and texts[0].replace("\\\\", "").endswith("\\"):
+    elif form.name in ("like", "ilike") and "".join(texts).replace("\\\\", "").endswith("\\"):
         problem = "a pattern that ends in an escape character"
     elif form.name == "regexp_replace" and len(texts[1]) > 100:
         problem = "a replacement of more than 100 characters"
-    elif form.name == "replace" and len(texts[0].encode()) > 250:
-        problem = "a replacement of more than 250 bytes"
-    elif form.name == "to_char" and args[0].type.is_number and set(texts[0].upper()) - set("09.,FM$% "):
-        problem = "a number format other than 9, 0, FM and punctuation"
+    elif form.name in ("replace", "array_to_string") and len(texts[0].encode()) > 250:
+        problem = "a text to put in of more than 250 bytes"
+    elif form.name == "to_char" and args[0].type.is_number and not re.fullmatch(_NUMBER_FORMAT, texts[0]):
+        problem = "a number format other than 9, 0, G, D, L, S, MI, PR, FM, punctuation and quoted text"
     elif form.name == "width_bucket" and not all(1e-50 < abs(float(t or 0)) < 1e50 or not float(t or 0) for t in texts):
         problem = "extreme limits"
     elif form.name == "width_bucket" and float(texts[2] or 0) > 1e9:

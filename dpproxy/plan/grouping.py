@@ -25,10 +25,9 @@ def distinct(select: Select) -> Select:
 
 
 def group(
-    select: Select, clause: Tree | None, having: Sequence[Expr], windows: Sequence[Def], scope: Scope
+    select: Select, sets: Sequence[Keys], having: Sequence[Expr], added: Sequence[Def], scope: Scope
 ) -> tuple[Select, list[Def]]:
     """Group the input of a SELECT, and restate what is computed after grouping in terms of the groups."""
-    sets = _grouping_sets(clause, scope) if clause else [()]
     keys = {key: Col(key.type) for key in chain.from_iterable(sets)}
     varying: dict[Expr, Expr] = {key: col for key, col in keys.items() if not isinstance(key, Const)}
 
@@ -37,7 +36,7 @@ def group(
 
     def later() -> list[Node]:
         return [
-            *map(regrouped, (*select.outputs, *having, *(w.value for w in windows), *(k.value for k in select.order)))
+            *map(regrouped, (*select.outputs, *having, *(w.value for w in added), *(k.value for k in select.order)))
         ]
 
     # A column that is used without being grouped depends on a grouped primary key.
@@ -53,7 +52,7 @@ def group(
         rel = SetOp("UNION ALL", tuple(_one_set(select.input, each, tuple(keys), scope) for each in sets), columns)
     order = tuple(rebuild(key, regrouped) for key in select.order)
     grouped = Select(join([rel], map(regrouped, having)), tuple(map(regrouped, select.outputs)), order)
-    return grouped, [rebuild(window, regrouped) for window in windows]
+    return grouped, [rebuild(each, regrouped) for each in added]
 
 
 def _defs(columns: Mapping[Expr, Col] | Mapping[Agg, Col]) -> tuple[Def, ...]:
@@ -87,7 +86,7 @@ def _one_set(rel: Rel, grouped: Keys, every_key: Keys, scope: Scope) -> Select:
     return Select(Aggregate(rel, tuple(keys.values()), aggregates), values)
 
 
-def _grouping_sets(clause: Tree, scope: Scope) -> list[Keys]:
+def grouping_sets(clause: Tree, scope: Scope) -> list[Keys]:
     def keys(item: Tree) -> Keys:
         parts = item.expressions if isinstance(item, exp.Tuple) else [item]
         return tuple(comparable(lower(part, scope)) for part in parts)

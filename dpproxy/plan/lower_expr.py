@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from dpproxy.errors import SqlError, State, unsupported
-from dpproxy.plan.aggregates import COLLECTING, PERCENTILES, SYNONYMS, aggregate_type, window_type
-from dpproxy.plan.functions import COMPARISONS, NEGATED, call, common_type
+from dpproxy.plan.aggregates import COLLECTING, PERCENTILES, SYNONYMS, aggregate_type, listing, window_type
+from dpproxy.plan.functions import COMPARISONS, NEGATED, call, common_type, element_type, is_array
 from dpproxy.plan.nodes import (
     FALSE,
     TRUE,
     Agg,
+    Aggregate,
     Among,
     Bound,
     Call,
@@ -29,11 +30,14 @@ from dpproxy.plan.nodes import (
     Select,
     SortKey,
     Unknown,
+    define,
 )
-from dpproxy.plan.parse import FunctionKinds, Tree, expect, function_name, get_constant, read_type
+from dpproxy.plan.parse import FunctionKinds, Tree, calls_any, expect, function_name, get_constant, is_call, read_type
+from dpproxy.plan.series import series_of
+from dpproxy.plan.spellings import compare_rows, named_interval, restate, row_text
 from dpproxy.plan.walk import cast_to, free_columns
 from dpproxy.policy.catalog import Catalog
-from dpproxy.policy.types import FLOAT8, INT4, KNOWN_TYPES, NUMERIC, OPAQUE, TEXT, Type
+from dpproxy.policy.types import FLOAT8, INT4, KNOWN_TYPES, NUMERIC, OPAQUE, TEXT, TIMESTAMPTZ, Type
 
 _OPERATORS: dict[type, str] = {
     **{exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="},
@@ -41,8 +45,15 @@ _OPERATORS: dict[type, str] = {
     **{exp.BitwiseAnd: "&", exp.BitwiseOr: "|", exp.DPipe: "||", exp.NullSafeNEQ: "is distinct from"},
     **{exp.Like: "like", exp.ILike: "ilike", exp.RegexpLike: "~", exp.RegexpILike: "~*"},
     **{exp.JSONExtract: "->", exp.JSONExtractScalar: "->>", exp.JSONBExtract: "#>", exp.JSONBExtractScalar: "#>>"},
-    **{exp.JSONBContainsTopKey: "?", exp.ArrayContainsAll: "@>"},
+    **{exp.JSONBContainsTopKey: "?", exp.JSONBContainsAnyTopKeys: "?|", exp.JSONBContainsAllTopKeys: "?&"},
+    **{exp.BitwiseXor: "#", exp.BitwiseLeftShift: "<<", exp.BitwiseRightShift: ">>", exp.StartsWith: "starts_with"},
+    **{exp.ArrayContainsAll: "@>", exp.ArrayOverlaps: "&&"},
 }
+_PREFIXES: dict[type, str] = {exp.Neg: "-", exp.Abs: "abs", exp.Sqrt: "sqrt", exp.Cbrt: "cbrt", exp.BitwiseNot: "~"}
+# PostgreSQL does not write out the casts that it adds to the arguments of calls spelt with keywords.
+_UNWRITTEN_CASTS = {"int2": INT4, "date": TIMESTAMPTZ}
+ROW_MARK = ""
+"""The name, which no column can have, of a table's value that is NULL only in the rows that an outer join adds."""
 _ARRAY_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.DOTALL)
 
 
@@ -61,6 +72,8 @@ class Scope:
     aggregates: dict[Agg, Col] = field(default_factory=dict)
     groupings: dict[tuple[Expr, ...], Col] = field(default_factory=dict)
     windows: dict[Over, Col] = field(default_factory=dict)
+    expansions: dict[Call, Col] = field(default_factory=dict)
+    """The calls of generate_series and unnest outside FROM."""
     subqueries: dict[str, Select] = field(default_factory=dict)
 
     def child(self) -> "Scope":
@@ -81,13 +94,11 @@ class Scope:
 
 def lower_output(tree: Tree, scope: Scope) -> Expr:
     """An item of a select list. If it is unsupported, the refusal waits until the item is known to be used."""
-    for found in tree.find_all(exp.Anonymous):
-        if function_name(found) in scope.kinds.set_returning and found.parent_select is tree.parent_select:
-            raise unsupported(f"{function_name(found)} in a select list", "Call it in FROM.")
     try:
         return lower(tree, scope)
     except SqlError as error:
-        if error.state != State.UNSUPPORTED or _has_aggregate(tree, scope):
+        # These change the number of rows, whether or not their value is used.
+        if error.state != State.UNSUPPORTED or calls_any(tree, scope.kinds.aggregate | scope.kinds.set_returning):
             raise
         return Unknown(error)
 
@@ -98,8 +109,10 @@ def lower(tree: Tree, scope: Scope) -> Expr:
     if type(tree) in _OPERATORS:
         expect(tree, "this", "expression", "negate", "safe", "typed", "only_json_types")
         return _operator(tree, scope)
+    if type(tree) in _PREFIXES:
+        return _call(_PREFIXES[type(tree)], lower(tree.this, scope))
     match tree:
-        case exp.Paren() | exp.Alias() | exp.Pos():
+        case exp.Paren() | exp.Alias() | exp.Pos() | exp.Variadic():
             return lower(tree.this, scope)
         case exp.Column():
             return _column(tree, scope)
@@ -107,8 +120,6 @@ def lower(tree: Tree, scope: Scope) -> Expr:
             return connect(tree.key, [lower(part, scope) for part in tree.flatten(unnest=False)])
         case exp.Not():
             return negate(lower(tree.this, scope))
-        case exp.Neg():
-            return _call("-", lower(tree.this, scope))
         case exp.Is():
             expect(tree, "this", "expression", "negate")
             test = _call(f"is {tree.expression.sql().lower()}", lower(tree.this, scope))
@@ -174,20 +185,22 @@ def negate(condition: Expr) -> Expr:
     return _call("not", condition)
 
 
-def array_items(array: Expr) -> list[Expr]:
-    if isinstance(array, Cast) and array.type.name.endswith("[]"):
-        return [cast_to(item, Type(array.type.name[:-2])) for item in array_items(array.arg)]
+def array_items(array: Expr) -> list[Expr] | None:
+    """The items of an array that is written out. None for one that is computed."""
+    if isinstance(array, Cast) and is_array(array.type):
+        items = array_items(array.arg)
+        return items and [cast_to(item, element_type(array.type)) for item in items]
     if isinstance(array, Call) and array.name == "array":
         return list(array.args)
-    if isinstance(array, Const) and array.type.name.endswith("[]") and re.match(r"\{(?!\{)", array.value or ""):
+    if isinstance(array, Const) and is_array(array.type) and re.match(r"\{(?!\{)", array.value or ""):
         found = _ARRAY_ITEM.finditer((array.value or "")[1:-1])
         texts = (None if item[2] == "NULL" else item[2] or re.sub(r"(?s)\\(.)", r"\1", item[1]) for item in found)
-        return [Const(text, Type(array.type.name[:-2])) for text in texts]
-    raise unsupported("an array that is not a list of values", "Write the values as IN (...) or ARRAY[...].")
+        return [Const(text, element_type(array.type)) for text in texts]
+    return None
 
 
 def _call(name: str, *args: Expr) -> Expr:
-    return next((arg for arg in args if isinstance(arg, Unknown)), None) or call(name, *args)
+    return next((arg for arg in args if isinstance(arg, Unknown)), None) or restate(name, args)
 
 
 def _cast(value: Expr, kind: Type) -> Expr:
@@ -206,6 +219,8 @@ def _literal(tree: Tree, scope: Scope) -> Const | None:
             return Const(None, TEXT)
         case exp.Literal():
             return Const(tree.name, TEXT if tree.is_string else INT4 if tree.name.isdigit() else NUMERIC)
+        case exp.Cast() if isinstance(tree.this, exp.Null) and tree.to.this == exp.DType.UNKNOWN:
+            return Const(None, TEXT)
         case exp.Cast() if tree.this.is_string or isinstance(tree.this, exp.Null):
             return Const(tree.this.name if tree.this.is_string else None, read_type(tree.to, scope.catalog.enums))
     return None
@@ -221,23 +236,34 @@ def _column(tree: exp.Column, scope: Scope) -> Expr:
 
 
 def _operator(tree: Tree, scope: Scope) -> Expr:
-    name, left, right = _OPERATORS[type(tree)], lower(tree.this, scope), tree.expression
+    name, right = _OPERATORS[type(tree)], tree.expression
+    if name[0] in "<>" and name != "<>" and is_call(tree.this, "row") and is_call(right, "row"):
+        return compare_rows(name, *([lower(item, scope) for item in row.expressions] for row in (tree.this, right)))
+    left = lower(tree.this, scope)
 
     def compare(item: Expr) -> Expr:
         result = _call(name, *((_cast(a, TEXT) for a in (left, item)) if name == "||" else (left, item)))
         return negate(result) if tree.args.get("negate") else result
 
-    every = isinstance(right, exp.All) or (isinstance(right, exp.Anonymous) and function_name(right) == "all")
+    every = isinstance(right, exp.All) or is_call(right, "all")
     if not every and not isinstance(right, exp.Any):
         item = lower(right, scope)
-        if name == "||" and "text" not in (left.type.family, item.type.family):
+        families = {left.type.family, item.type.family}
+        if name == "||" and ("text" not in families or is_array(left.type) or is_array(item.type)):
             raise unsupported("|| on values other than text")
         return compare(item)
     operand = right.expressions[0] if isinstance(right, exp.Anonymous) else right.this
+    if is_call(operand.unnest(), "array"):
+        operand = operand.unnest().expressions[0]
     if isinstance(operand, exp.Query) and name in COMPARISONS:
         among = _among([left], NEGATED[name] if every else name, scope.subquery(operand))
         return negate(among) if every else among
-    items = array_items(lower(operand, scope))
+    array = lower(operand, scope)
+    if (items := array_items(array)) is None:
+        if name != ("<>" if every else "=") or isinstance(operand, exp.Query):
+            raise unsupported(f"{name.upper()} with ANY or ALL of a subquery or a computed array", "Use EXISTS.")
+        found = _call("contains", array, left)
+        return negate(found) if every else found
     values = [item.value for item in items if isinstance(item, Const)]
     if len(values) == len(items) > 1 and name == ("<>" if every else "="):
         compare(items[0])
@@ -275,12 +301,27 @@ def _function(tree: exp.Anonymous, scope: Scope) -> Expr:
     name = function_name(tree)
     if name in scope.kinds.aggregate:
         return _aggregate(tree, scope)
+    if name == "array":
+        return _array_of(scope.subquery(tree.expressions[0]))
+    if name == "make_interval" and all(isinstance(arg, exp.Kwarg) for arg in tree.expressions):
+        return named_interval({arg.this.name: lower(arg.expression, scope) for arg in tree.expressions})
     args = tuple(lower(arg, scope) for arg in tree.expressions)
     if name == "grouping":
         return scope.groupings.setdefault(args, Col(INT4))
+    if name in scope.kinds.set_returning:
+        expansion = Call(name, args, series_of(name, args).column.type)
+        return scope.expansions.setdefault(expansion, Col(expansion.type))
     if name in KNOWN_TYPES and len(args) == 1:
         return _cast(args[0], Type(name))
     return _named_call(name, *args)
+
+
+def _array_of(select: Select) -> Expr:
+    kind = aggregate_type("array_agg", [select.outputs[0].type])
+    collected = define(Agg("array_agg", select.outputs, kind, order=select.order))
+    return call(
+        "coalesce", Scalar(Aggregate(select.input, (), (collected,)), collected.column, kind), Const("{}", kind)
+    )
 
 
 def _named_call(name: str, *args: Expr) -> Expr:
@@ -294,13 +335,24 @@ def _special_call(tree: Tree, scope: Scope) -> Expr:
 
     def parts(*names: str, besides: tuple[str, ...] = ()) -> list[Expr]:
         expect(tree, *names, *besides)
-        return [lower(tree.args[name], scope) for name in names if tree.args.get(name) is not None]
+        values = (lower(tree.args[name], scope) for name in names if tree.args.get(name) is not None)
+        return [Cast(v, _UNWRITTEN_CASTS[v.type.name]) if v.type.name in _UNWRITTEN_CASTS else v for v in values]
 
     match tree:
         case exp.Extract() if isinstance(tree.this, exp.Var | exp.Literal):
-            return _named_call(
-                "extract", Const(tree.this.name, TEXT), *parts("expression", besides=("this", "uses_session_timezone"))
+            # The other arguments are what sqlglot knows of PostgreSQL, not something that the statement says.
+            return _named_call("extract", Const(tree.this.name, TEXT), lower(tree.expression, scope))
+        case exp.Overlay():
+            return _call("overlay", *parts("this", "expression", "from_", "for_"))
+        case exp.Overlaps():
+            return _call(
+                "overlaps", *(lower(end, scope) for end in tree.this.expressions + tree.expression.expressions)
             )
+        case exp.JSONPath() if isinstance(tree.expressions[-1], exp.JSONPathSubscript):
+            return Const(str(int(tree.expressions[-1].this)), INT4)
+        case exp.Bracket() if len(tree.expressions) == 1:
+            whole = lower(tree.this, scope)
+            return _call("->" if whole.type.name == "jsonb" else "subscript", whole, lower(tree.expressions[0], scope))
         case exp.Substring():
             return _call("substring", *parts("this", "start", "length"))
         case exp.StrPosition():
@@ -311,10 +363,6 @@ def _special_call(tree: Tree, scope: Scope) -> Expr:
             name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(str(tree.args.get("position")), "btrim")
             return _call(name, *parts("this", "expression", besides=("position",)))
     raise unsupported(f"the expression {tree.sql(dialect='postgres')[:60]}")
-
-
-def _has_aggregate(tree: Tree, scope: Scope) -> bool:
-    return any(function_name(found) in scope.kinds.aggregate for found in tree.find_all(exp.Anonymous))
 
 
 def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]], Type]) -> Agg:
@@ -330,16 +378,13 @@ def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]]
         order, items[-1] = items[-1], items[-1].this
     distinct = bool(items) and isinstance(items[0], exp.Distinct)
     items = [*items[0].expressions, *items[1:]] if distinct else items
-    args = tuple(lower(item, scope) for item in items if not isinstance(item, exp.Star))
+    if name.endswith(("_agg", "xmlagg")) and name not in COLLECTING:
+        raise listing(name)
+    args = tuple(_argument(name, item, scope) for item in items if not isinstance(item, exp.Star))
     fraction = None
     if within is not None:
         if name in PERCENTILES:
-            given = args[0].value if isinstance(args[0], Const) and args[0].type == FLOAT8 else None
-            if given is None or not 0 <= float(given) <= 1:
-                raise unsupported(
-                    f"{name} without one constant fraction from 0 to 1", "Write one call for each fraction."
-                )
-            fraction = given
+            fraction = _fraction(name, args[0])
         elif name != "mode":
             raise unsupported(f"{name} WITHIN GROUP")
         args = (within[0].value,)
@@ -351,6 +396,24 @@ def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]]
     return Agg(name, args, type_of(name, [arg.type for arg in args]), distinct, condition, keys, fraction)
 
 
+def _argument(name: str, tree: Tree, scope: Scope) -> Expr:
+    """Only count takes rows: those of a table, of which it needs no value, and those that are written out."""
+    if name == "count" and is_call(tree, "row"):
+        return row_text([lower(item, scope) for item in tree.expressions])
+    if name == "count" and isinstance(tree, exp.Column) and tree.is_star and not isinstance(tree.parent, exp.Distinct):
+        return dict(scope.tables.get(tree.table, ())).get(ROW_MARK) or lower(tree, scope)
+    return lower(tree, scope)
+
+
+def _fraction(name: str, given: Expr) -> str:
+    """One fraction, or several with a comma after each, which `_aggregate` takes apart."""
+    items = array_items(given)
+    values = [item.value if isinstance(item, Const) else None for item in items or [given]]
+    if is_array(given.type) != bool(items) or not all(value and 0 <= float(value) <= 1 for value in values):
+        raise unsupported(f"{name} without constant fractions from 0 to 1", "Write them as literals.")
+    return ",".join(value or "" for value in values) + ("," if items else "")
+
+
 def _aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
     found = _read_call(tree.unnest(), scope, aggregate_type)
     own = [value for _, value in scope.unqualified] + [v for columns in scope.tables.values() for _, v in columns]
@@ -358,7 +421,12 @@ def _aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
         raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
     if margin:
         found = replace(found, type=FLOAT8, margin=True)
-    return scope.aggregates.setdefault(found, Col(found.type))
+    if "," not in (found.fraction or ""):
+        return scope.aggregates.setdefault(found, Col(found.type))
+    fractions = (found.fraction or "").split(",")[:-1]
+    values = [scope.aggregates.setdefault(replace(found, fraction=each), Col(found.type)) for each in fractions]
+    array = call("array", *values)
+    return Case((call("is null", values[0]),), (Const(None, array.type), array), array.type)
 
 
 def _window(tree: exp.Window, scope: Scope) -> Expr:
@@ -390,9 +458,9 @@ def _frame(spec: Tree, scope: Scope) -> Frame:
             return Bound("CURRENT ROW")
         offset = None if value == "UNBOUNDED" else lower(value, scope)
         if offset is not None and not (
-            isinstance(offset, Const) and re.fullmatch(r"[\d. :a-z]{1,30}", offset.value or "")
+            isinstance(offset, Const) and re.fullmatch(r"(?!\d{10})[\d. :a-z]{1,30}", offset.value or "")
         ):
-            raise unsupported("a window frame whose offset is not a constant of zero or more")
+            raise unsupported("a window frame whose offset is not a constant from zero to a billion")
         return Bound("PRECEDING" if side == "PRECEDING" else "FOLLOWING", offset)
 
     expect(spec, "kind", "start", "start_side", "end", "end_side", "exclude")

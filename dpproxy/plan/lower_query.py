@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import reduce
+from itertools import chain
 
 from sqlglot import exp
 
 from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.plan.functions import call, common_type, equal, is_null_if
-from dpproxy.plan.grouping import distinct, group
-from dpproxy.plan.lower_expr import Scope, array_items, comparable, lower, lower_order, lower_output, sort_key
+from dpproxy.plan.grouping import distinct, group, grouping_sets
+from dpproxy.plan.lower_expr import ROW_MARK, Scope, array_items, comparable, lower, lower_order, lower_output, sort_key
 from dpproxy.plan.nodes import (
+    TRUE,
     Agg,
+    Call,
     Col,
     Const,
     Def,
@@ -26,15 +30,14 @@ from dpproxy.plan.nodes import (
     Rel,
     Scan,
     Select,
-    Series,
     SetOp,
     SortKey,
     Values,
     define,
 )
 from dpproxy.plan.parse import FunctionKinds, Tree, expect, function_name
-from dpproxy.plan.ranges import check_series
-from dpproxy.plan.walk import cast_to, children, conjuncts, join, outputs
+from dpproxy.plan.series import series_of
+from dpproxy.plan.walk import cast_to, children, conjuncts, free_columns, join, outputs
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.file import Limits
 from dpproxy.policy.types import INT8, TEXT, Type
@@ -108,13 +111,19 @@ class _Lowering:
         select = Select(rel, values + on, lower_order(tree.args.get("order"), scope))
         having = conjuncts(lower(tree.args["having"].this, scope)) if tree.args.get("having") else ()
         windows = [Def(col, over) for over, col in scope.windows.items()]
-        if tree.args.get("group") or tree.args.get("having") or scope.aggregates:
-            select, windows = group(select, tree.args.get("group"), having, windows, scope)
-        elif not (select.order or unique or windows):
+        clause = tree.args.get("group")
+        sets = grouping_sets(clause, scope) if clause else [()]
+        expansions = [Def(col, expansion) for expansion, col in scope.expansions.items()]
+        if expansions and (len(expansions) > 1 or on or expansions[0].column in free_columns(*scope.windows)):
+            raise unsupported("this use of generate_series or unnest in a select list", "Call it in FROM.")
+        if expansions and expansions[0].column in free_columns(*chain.from_iterable(sets)):
+            select, expansions = replace(select, input=reduce(_extended, expansions, rel)), []
+        added = windows + expansions
+        if clause or tree.args.get("having") or scope.aggregates:
+            select, added = group(select, sets, having, added, scope)
+        elif not (select.order or unique or added):
             select = replace(select, order=inherited)
-        rel = select.input
-        for window in windows:
-            rel = Extend(rel, window)
+        rel = reduce(_extended, added, select.input)
         if on:
             first = define(Over(Agg("row_number", (), INT8), select.outputs[len(values) :], select.order, None, INT8))
             rel = join([Extend(rel, first)], [equal(first.column, Const("1", INT8))])
@@ -163,9 +172,12 @@ class _Lowering:
             expect(tree, "this", "db", "alias", "joins")
             rel, named, order = self.table(tree, scope)
         else:
-            if isinstance(tree, exp.Unnest) or isinstance(inner, exp.Anonymous):
-                expect(tree, "this", "expressions", "alias", "joins")
-                select, names = _table_function(inner or tree, scope), [""]
+            if isinstance(tree, exp.Unnest) or isinstance(inner, exp.Anonymous | exp.Unnest):
+                expect(tree, "this", "expressions", "alias", "joins", "offset")
+                function = inner or tree
+                select, tree = _table_function(function, scope), tree if tree.alias else function
+                ordinal = function.args.get("offset")
+                names = ["", ordinal.name] if isinstance(ordinal, exp.Identifier) else [""] * len(select.outputs)
             else:
                 inner = tree if isinstance(tree, exp.Values) else inner
                 select, names = self.query(inner, scope), _output_names(inner)
@@ -196,7 +208,7 @@ class _Lowering:
                 zone = [Const(scope.catalog.time_zone, TEXT)] if col.type.name == "timestamptz" else []
                 value = call("date_trunc", Const(column.grain, TEXT), col, *zone)
             named += [] if column.hidden else [(column.name, value)]
-        return scan, named, ()
+        return scan, [*named, (ROW_MARK, TRUE)], ()
 
     def check_size(self, select: Select) -> None:
         """Inlining can multiply a statement's size, so it is measured after each query."""
@@ -215,6 +227,13 @@ class _Lowering:
         return past_limit(
             f"the statement reads more than {self.limits.joins} tables", "Split it, or raise limits.joins."
         )
+
+
+def _extended(rel: Rel, added: Def) -> Rel:
+    """The relation with a window's value, or with a row for each value of generate_series or unnest."""
+    if isinstance(added.value, Call):
+        return join([rel, replace(series_of(added.value.name, added.value.args), column=added.column)])
+    return Extend(rel, added)
 
 
 def _is_join(tree: Tree) -> bool:
@@ -288,12 +307,12 @@ def _values(rows: Sequence[Sequence[Expr]]) -> Select:
 def _table_function(tree: Tree, scope: Scope) -> Select:
     name = function_name(tree) if isinstance(tree, exp.Anonymous) else "unnest"
     args = tuple(lower(arg, scope) for arg in tree.expressions)
+    numbered = tree.args.get("offset")
     if name == "unnest" and len(args) == 1 and (items := array_items(args[0])):
-        return _values([[item] for item in items])
-    if name != "generate_series":
-        raise unsupported(f"{name} in FROM with these arguments")
-    series = Series(Col(args[0].type.base), args)
-    check_series(series)
+        return _values([[item, Const(str(i), INT8)] if numbered else [item] for i, item in enumerate(items, 1)])
+    if numbered:
+        raise unsupported("WITH ORDINALITY on a computed array", "Write the values as ARRAY[...].")
+    series = series_of(name, args)
     return Select(series, (series.column,))
 
 

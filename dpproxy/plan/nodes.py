@@ -177,6 +177,8 @@ class Values(Node):
 
 @dataclass(frozen=True)
 class Series(Node):
+    """unnest if its argument is an array, else generate_series."""
+
     column: Col
     args: tuple[Expr, ...]
 

@@ -43,7 +43,7 @@ from dpproxy.plan.nodes import (
     Unknown,
     define,
 )
-from dpproxy.plan.padding import Padding, correlated_release, padded_release, rejects
+from dpproxy.plan.padding import Padding, correlated_release, padded_release, public_homes, rejects
 from dpproxy.plan.people import Identifiers
 from dpproxy.plan.walk import N, cast_to, free_columns, join, outputs, rebuild, scans, uncast, walk
 from dpproxy.policy.catalog import Catalog
@@ -53,6 +53,10 @@ _AGGREGATE_HINT = "Ask for an aggregate across people, such as count(*), sum(x) 
 
 class RowQueryError(SqlError):
     """The statement's own rows would each belong to a person."""
+
+
+class _LimitError(RowQueryError):
+    """Its hint is for the statement's own rows. Below an aggregate another one applies."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class _Rows:
 
 
 def find_releases(select: Select, catalog: Catalog) -> Select:
-    labeller = _Labeller(catalog)
+    labeller = _Labeller(catalog, public_homes(select))
     rows = labeller.rows(select.input, _Person())
     if rows.owner is not None:
         raise RowQueryError(State.REVEALING, "this statement would return rows of individual people", _AGGREGATE_HINT)
@@ -96,8 +100,8 @@ def find_releases(select: Select, catalog: Catalog) -> Select:
 
 
 class _Labeller:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, homes: Mapping[Col, Rel]) -> None:
+        self.catalog, self.homes = catalog, homes
 
     def rows(self, rel: Rel, outer: _Person) -> _Rows:
         match rel:
@@ -118,7 +122,7 @@ class _Labeller:
             case Limit():
                 rows = self.rows(rel.input, outer)
                 if rows.owner is not None:
-                    raise RowQueryError(
+                    raise _LimitError(
                         State.REVEALING, "LIMIT or OFFSET would pick rows of individual people", _AGGREGATE_HINT
                     )
                 order = tuple(self.checked(key, rows.inside(outer)) for key in rel.order)
@@ -130,10 +134,8 @@ class _Labeller:
         try:
             return self.rows(rel, outer)
         except RowQueryError as error:
-            hint = (
-                "Which rows it keeps would depend on other people. Filter with WHERE, or put LIMIT after the aggregate."
-            )
-            raise revealing(error.message, hint) from None
+            hint = "Which rows it keeps depends on other people. Filter with WHERE, or put LIMIT after the aggregate."
+            raise revealing(error.message, hint if isinstance(error, _LimitError) else error.hint) from None
 
     def checked(self, node: N, person: _Person, is_filter: bool = False) -> N:
         """The expression with each subquery in it labelled. None of them may be left with rows of other people."""
@@ -157,7 +159,7 @@ class _Labeller:
         raise revealing(
             f"a subquery reads rows of {_tables(node.input)} that are not tied to the person of the row around it",
             "Match the person column inside the subquery, as in EXISTS (... WHERE o.person = p.person), "
-            "or make the subquery an aggregate.",
+            "or make the subquery an aggregate or a SELECT DISTINCT.",
         )
 
     def join(self, rel: Join, outer: _Person) -> _Rows:
@@ -181,7 +183,7 @@ class _Labeller:
         if not linked.issuperset(range(len(owned))):
             raise revealing(
                 f"the join of {_tables(*(part.rel for part in owned))} would combine rows of different people",
-                "Join on the person column or along the tables' keys, or aggregate each side first and join the results.",
+                "Join on the person column or along the tables' keys, or aggregate each side and join the results.",
             )
         mine = [part.owner for part in owned if part.owner is not None]
         tied = bool(owned) and len(owned) in linked
@@ -281,7 +283,7 @@ class _Labeller:
                 raise RowQueryError(
                     State.REVEALING,
                     f"the window of {value.call.name}, or DISTINCT ON, would span rows of different people",
-                    "Add the person column to PARTITION BY or DISTINCT ON, or apply the window to an aggregate's result.",
+                    "Add the person column to PARTITION BY or DISTINCT ON, or use the window above an aggregate.",
                 )
             value = replace(value, partition=tuple(dict.fromkeys((rows.owner, *value.partition))))
         identifiers = rows.identifiers | people.carried(rows.identifiers, [(value, rel.added.column)])
@@ -302,7 +304,7 @@ class _Labeller:
         release = Release(rows.rel, rows.owner, keys, _with_people_marked(aggregates, rows))
         if rows.padding:
             return _Rows(padded_release(release, rows.padding))
-        return _Rows(correlated_release(release, rows.identifiers) if free_columns(release) else release)
+        return _Rows(correlated_release(release, rows.identifiers, self.homes) if free_columns(release) else release)
 
     def set_operation(self, rel: SetOp, outer: _Person) -> _Rows:
         parts = [self.rows(branch.input, outer).unpadded() for branch in rel.branches]

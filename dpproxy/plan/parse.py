@@ -31,8 +31,8 @@ _TYPE_NAMES = {
 }
 _CLOCKS = (exp.CurrentDate, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _VALUES = (exp.Binary, exp.Unary, exp.Cast, exp.Case, exp.Anonymous, exp.Array, exp.AtTimeZone, *_CLOCKS)
-_SPECIAL_CALLS = (exp.Extract, exp.Substring, exp.Trim, exp.StrPosition)
-_PARTS = (exp.Literal, exp.Null, exp.Boolean, exp.Var, exp.If, exp.Any, exp.Identifier)
+_SPECIAL_CALLS = (exp.Extract, exp.Substring, exp.Trim, exp.StrPosition, exp.Overlay, exp.Bracket)
+_PARTS = (exp.Literal, exp.Null, exp.Boolean, exp.Var, exp.If, exp.Any, exp.Identifier, exp.Kwarg, exp.Variadic)
 _ABOUT_THE_SESSION = re.compile(r"pg_|has_|inet_|txid_|current_|.*_xml|to_reg|all$|row$|grouping$")
 
 
@@ -50,7 +50,7 @@ class _Parser(PostgresParser):
 
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
-        name: PostgresParser.FUNCTION_PARSERS[name] for name in ("EXTRACT", "SUBSTRING", "TRIM", "POSITION")
+        name: PostgresParser.FUNCTION_PARSERS[name] for name in ("EXTRACT", "SUBSTRING", "TRIM", "POSITION", "OVERLAY")
     }
 
 
@@ -62,6 +62,10 @@ def parse(sql: str) -> Tree:
         near = next((found.get("highlight") for found in getattr(error, "errors", ())), None)
         raise unsupported(f'the syntax near "{near}"' if near else "the syntax of this statement") from None
     assert tree is not None
+    for found in list(tree.find_all(exp.Anonymous)):
+        # age(x) reads the clock, which only the mirror may do.
+        if function_name(found) == "age" and len(found.expressions) == 1:
+            found.set("expressions", [exp.CurrentDate(), *found.expressions])
     return tree
 
 
@@ -74,6 +78,14 @@ def expect(tree: Tree, *known: str) -> None:
 
 def function_name(tree: exp.Anonymous) -> str:
     return str(tree.name).lower()
+
+
+def is_call(tree: Tree, name: str) -> bool:
+    return isinstance(tree, exp.Anonymous) and function_name(tree) == name
+
+
+def calls_any(tree: Tree, names: frozenset[str]) -> bool:
+    return any(function_name(found) in names for found in tree.find_all(exp.Anonymous))
 
 
 def read_type(tree: exp.DataType, enums: Mapping[str, Type]) -> Type:
@@ -106,7 +118,11 @@ def constant_parts(tree: Tree, kinds: FunctionKinds) -> list[Tree]:
         return False
 
     def collect(node: Tree) -> None:
-        if isinstance(node, exp.If | exp.Any) or _is_all(node) or isinstance(node.parent, exp.Dot):
+        if (
+            isinstance(node, exp.If | exp.Any | exp.Kwarg | exp.Variadic)
+            or is_call(node, "all")
+            or isinstance(node.parent, exp.Dot)
+        ):
             for child in node.iter_expressions():
                 collect(child)
         elif not isinstance(node, (*_PARTS, exp.DataType)) and not _is_literal(node):
@@ -129,12 +145,8 @@ def get_constant(tree: Tree) -> Const | None:
     return tree.meta.get("constant")
 
 
-def _is_all(node: Tree) -> bool:
-    return isinstance(node, exp.Anonymous) and function_name(node) == "all"
-
-
 def _keeps_constant(node: Tree, kinds: FunctionKinds) -> bool:
-    if isinstance(node, exp.Anonymous) and not _is_all(node):
+    if isinstance(node, exp.Anonymous) and not is_call(node, "all"):
         name = function_name(node)
         special = name in kinds.aggregate or name in kinds.set_returning or name in kinds.volatile
         return not special and not _ABOUT_THE_SESSION.match(name)

@@ -1,17 +1,20 @@
 """Proofs that rows belong to the same person.
 
 Privacy does not rest on them: `ownership.py` also matches rows on their hidden owner. They are what makes that extra
-match change nothing, so that the answer is to the question that was asked.
+match change nothing, so that the answer is to the question that was asked. `padding.py` states the one exception.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, product
 
-from dpproxy.plan.nodes import Call, Const, Expr, Scan
+from dpproxy.plan.nodes import Call, Cast, Const, Expr, Scan
 from dpproxy.plan.walk import conjuncts, uncast
+from dpproxy.policy.types import Type
 
 PERSON = "person"
+_PRINTABLE = ("integer", "uuid")
+"""Two of these have the same text only if they are equal."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,8 @@ def _never_null(value: Expr, identifiers: Iterable[Identifier]) -> bool:
 
 def _equated(condition: Expr, identifiers: Identifiers) -> tuple[Expr, Expr] | None:
     match condition:
+        case Call("=", (Cast(a, Type("text")), Cast(b, Type("text")))) if a.type.family == b.type.family in _PRINTABLE:
+            return uncast(a), uncast(b)
         case Call("=", (a, b)):
             return uncast(a), uncast(b)
         case Call("not", (Call("is distinct from", (a, b)),)) if _never_null(a, identifiers) or _never_null(

@@ -10,19 +10,18 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from fractions import Fraction
 
-from dpproxy.errors import past_limit, unsupported
 from dpproxy.plan import moments
 from dpproxy.plan.moments import DAY
-from dpproxy.plan.nodes import Call, Case, Cast, Const, Expr, Series
+from dpproxy.plan.nodes import Call, Case, Cast, Const, Expr
 from dpproxy.policy.types import INTEGER_BITS, Type
 
 End = Fraction | float
-MAX_SERIES = 1_000_000
 _LARGEST = 10**300
 _FIELDS = {
     **{"month": (1, 12), "quarter": (1, 4), "week": (1, 53), "day": (1, 31), "doy": (1, 366)},
     **{"dow": (0, 6), "isodow": (1, 7), "hour": (0, 23), "minute": (0, 59)},
 }
+_INTERVAL_FIELDS = {"month": (Fraction(-11), Fraction(11)), "minute": (Fraction(-59), Fraction(59))}
 
 
 @dataclass(frozen=True)
@@ -88,8 +87,12 @@ def shift_zone(span: Range, zone: tzinfo | None, to_local: bool) -> Range:
 
 
 class Ranges:
-    def __init__(self, known: Callable[[Expr], Range] = lambda _: Range(), zone: tzinfo | None = None) -> None:
-        self.known, self.zone = known, zone
+    """With `calendar`, numbers also take ranges from dates and times. No guard may rest on those."""
+
+    def __init__(
+        self, known: Callable[[Expr], Range] = lambda _: Range(), zone: tzinfo | None = None, calendar: bool = False
+    ) -> None:
+        self.known, self.zone, self.calendar = known, zone, calendar
         self._found: dict[int, tuple[Expr, Range]] = {}
 
     def of(self, expr: Expr) -> Range:
@@ -116,6 +119,9 @@ class Ranges:
                 return self._any_of(expr.args) & (Range(high=high) if expr.name == "least" else Range(low=low))
             case Call() if expr.name == "nullif":
                 return self.of(expr.args[0])
+            case Call("-", (a, b)) if self.calendar and a.type.name == b.type.name == "date":
+                later, earlier = self.of(a), self.of(b)
+                return _whole(Range((later.low - earlier.high) / DAY, (later.high - earlier.low) / DAY))
             case Call() if expr.type.family == "moment" or expr.name in ("extract", "date_part"):
                 return self._time(expr)
             case Call() if expr.type.is_number and all(arg.type.is_number for arg in expr.args):
@@ -131,7 +137,10 @@ class Ranges:
             return Range(Fraction(0), Fraction(1), 0)
         if source.is_number and target.is_number:
             if source.family == "float" and target.family != "float":
-                span = Range(span.low - 1, span.high + 1, span.scale) if span.size < 10**6 else Range()
+                # Floats round, so only whole numbers keep their count of digits.
+                span = (
+                    Range(span.low - 1, span.high + 1, 0 if span.scale == 0 else None) if span.size < 10**6 else Range()
+                )
             scale = type_range(target).scale
             return span if scale is None or (span.scale is not None and span.scale <= scale) else _whole(span, scale)
         if source.family != "moment" or target.family != "moment":
@@ -145,19 +154,26 @@ class Ranges:
         text = first.value if isinstance(first, Const) else None
         if expr.name == "to_timestamp":
             return Range(self.of(first).low, self.of(first).high)
+        if len(expr.args) < 2:
+            return Range()
         span = self.of(expr.args[1])
         if expr.name in ("extract", "date_part"):
             if expr.args[1].type.family != "moment":
-                return Range()
+                return Range(*_INTERVAL_FIELDS[text], 0) if text in _INTERVAL_FIELDS else Range()
             if text in _FIELDS:
                 return Range(Fraction(_FIELDS[text][0]), Fraction(_FIELDS[text][1]), 0)
-            return Range(span.low, span.high) if text == "epoch" else Range(scale=0 if text == "year" else None)
+            if text == "epoch" and self.calendar:
+                return Range(span.low, span.high)
+            return Range(scale=0 if text == "year" else None)
         if expr.name == "timezone":
             return shift_zone(span, moments.find_zone(text), to_local=expr.type.name == "timestamp")
         if expr.name == "date_trunc" and text in moments.UNITS and moments.is_ordinary(span.low):
             zone = truncation_zone(expr, self.zone)
             return Range(moments.floor(Fraction(span.low), text, zone), span.high) if zone else Range()
         step = expr.args[1]
+        if expr.name in ("+", "-") and step.type.name == "int4":
+            moves = sorted(end * DAY * (1 if expr.name == "+" else -1) for end in (span.low, span.high))
+            return Range(self.of(first).low + moves[0], self.of(first).high + moves[1])
         if expr.name in ("+", "-") and isinstance(step, Const) and (fields := moments.interval_fields(step.value)):
             months, days, clock = fields
             slack = 4 * DAY * abs(months) + (3600 if days and expr.type.name == "timestamptz" else 0)
@@ -170,21 +186,6 @@ def truncation_zone(expr: Call, session_zone: tzinfo | None) -> tzinfo | None:
     if len(expr.args) == 3 and isinstance(expr.args[2], Const):
         return moments.find_zone(expr.args[2].value)
     return session_zone if expr.type.name == "timestamptz" else moments.find_zone("UTC")
-
-
-def check_series(series: Series) -> None:
-    """A series needs a constant step that goes one way. One with constant ends must also be short enough."""
-    step = series.args[2] if len(series.args) > 2 else Const("1", series.column.type)
-    stride: Fraction | None = None
-    if isinstance(step, Const) and len(series.args) <= 3:
-        fields = moments.interval_fields(step.value)
-        one_way = fields is not None and len({field > 0 for field in fields if field}) == 1
-        stride = (fields[0] * 28 + fields[1]) * DAY + fields[2] if fields and one_way else constant_value(step)
-    if not stride or not 1e-50 < abs(stride) < 1e50:
-        raise unsupported("generate_series without a constant step other than zero", "Write the step as a literal.")
-    start, stop = (constant_value(end) if isinstance(end, Const) else None for end in series.args[:2])
-    if start is not None and stop is not None and (stop - start) / stride >= MAX_SERIES:
-        raise past_limit(f"generate_series would give more than {MAX_SERIES:,} rows", "Use a longer step.")
 
 
 def _widest_scale(ranges: Iterable[Range]) -> int | None:
@@ -205,8 +206,9 @@ def _arithmetic(expr: Call, args: list[Range]) -> Range:
     name, a, b = expr.name, args[0], args[-1]
     if name in ("floor", "ceil", "ceiling", "round", "trunc") and len(args) == 1:
         return _whole(a)
-    if name in ("round", "trunc") and b.low == b.high and 0 <= b.low <= 100:
-        return _whole(a, int(b.low))
+    if name in ("round", "trunc") and b.low == b.high and abs(b.low) <= 100:
+        slack = Fraction(10) ** -int(b.low) if b.low < 0 else 0
+        return _whole(Range(a.low - slack, a.high + slack), max(int(b.low), 0))
     if name == "sign":
         return Range(Fraction(-1), Fraction(1), 0)
     if name == "width_bucket":

@@ -30,6 +30,8 @@ from dpproxy.plan.walk import N, join, outputs, rebuild, walk
 
 def simplify(select: Select, zone: tzinfo | None) -> Select:
     select = _tidy(select, zone)
+    if is_empty(select.input):
+        return Select(select.input, tuple(Const(None, value.type) for value in select.outputs))
     while (pruned := _prune(select, {node for node in walk(select) if isinstance(node, Col)})) != select:
         select = pruned
     return select

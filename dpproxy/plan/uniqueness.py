@@ -10,6 +10,8 @@ from dpproxy.plan.nodes import Aggregate, Call, Col, Expr, Extend, Join, LeftJoi
 from dpproxy.plan.walk import free_columns, outputs, uncast
 
 _EQUAL_MEANS_IDENTICAL = ("int2", "int4", "int8", "text", "varchar", "uuid", "date", "bool")
+# Intervals and JSON are not among these: GROUP BY can keep apart two of them that compare equal.
+_EQUAL_MEANS_ONE_GROUP = (*_EQUAL_MEANS_IDENTICAL, "bpchar", "numeric", "time", "timestamp", "timestamptz")
 
 
 @dataclass
@@ -20,7 +22,7 @@ class _Known:
     """Columns whose values in one person's rows are identical."""
 
     def pin(self, value: Expr) -> None:
-        if isinstance(value, Col):
+        if isinstance(value, Col) and (value.type.name in _EQUAL_MEANS_ONE_GROUP or value.type.labels is not None):
             self.equal.add(value)
             self.fixed |= {value} if value.type.name in _EQUAL_MEANS_IDENTICAL else set()
 

@@ -74,6 +74,21 @@ def substitute(node: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return replacements[node] if node in replacements else rebuild(node, lambda c: substitute(c, replacements))
 
 
+def with_new_columns(rel: Rel) -> Rel:
+    """A copy of a relation that uses no column from outside it. Its outputs keep their order."""
+    copies: dict[Col, Col] = {}
+
+    def copy(node: Any) -> Any:
+        if isinstance(node, Col):
+            return copies.setdefault(node, Col(node.type, node.source))
+        node = rebuild(node, copy)
+        if hasattr(node, "columns"):
+            return replace(node, columns=tuple(map(copy, node.columns)))
+        return replace(node, column=copy(node.column)) if hasattr(node, "column") else node
+
+    return cast(Rel, copy(rel))
+
+
 def outputs(rel: Rel) -> tuple[Col, ...]:
     match rel:
         case Scan() | Values() | SetOp() | Released():

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 
-from dpproxy.errors import revealing, unsupported
+from dpproxy.errors import unsupported
 from dpproxy.plan import moments
-from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS
+from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS, listing
 from dpproxy.plan.functions import COMPARISONS, VARIADIC, find_form
 from dpproxy.plan.nodes import (
     Agg,
@@ -90,7 +90,7 @@ class ExpressionPrinter:
         if agg.margin:
             return "min(0::float8)"
         if agg.name in COLLECTING and self.mode is Mode.PRIVATE:
-            raise revealing(f"{agg.name} would list the values of individuals", "Use GROUP BY with count(*) instead.")
+            raise listing(agg.name)
         operands = [self.operand(arg, names) for arg in agg.args]
         finish: Callable[[str], str] = str
         if self.mode is Mode.PRIVATE and (agg.distinct or agg.name in ("min", "max", "mode", *PERCENTILES)):
@@ -151,7 +151,7 @@ class ExpressionPrinter:
         if expr.name == "array":
             return f"(ARRAY[{', '.join(args)}])"
         if expr.name.startswith("concat") and self.mode is not Mode.PLAIN:
-            args = [guard("short", x) if x.type.name in ("text", "varchar") else x.sql for x in operands]
+            args = [guard("short", x) if x.type.family == "text" else x.sql for x in operands]
         return f"{expr.name}({', '.join(args)})"
 
     def _call(self, expr: Call, names: Names) -> str:
@@ -176,13 +176,15 @@ class ExpressionPrinter:
 
 
 def _sort_item(sql: str, key: SortKey) -> str:
-    return f"{sql}{key.value.type.collate}{' DESC' if key.descending else ''} NULLS {'FIRST' if key.nulls_first else 'LAST'}"
+    direction = " DESC" if key.descending else ""
+    return f"{sql}{key.value.type.collate}{direction} NULLS {'FIRST' if key.nulls_first else 'LAST'}"
 
 
 def _is_tame(expr: Expr) -> bool:
     """Whether a text is short, or a moment or an interval ordinary, whatever the rows hold."""
     if not isinstance(expr, Const):
-        guarded = isinstance(expr, Cast) or (isinstance(expr, Call) and expr.name not in (*VARIADIC, "nullif"))
+        passed_on = (*VARIADIC, "nullif", "subscript")
+        guarded = isinstance(expr, Cast) or (isinstance(expr, Call) and expr.name not in passed_on)
         return guarded and expr.type.family == "moment"
     if expr.type.name == "interval":
         fields = moments.interval_fields(expr.value)

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from dpproxy.cost import to_decimal
 from dpproxy.errors import unsupported
-from dpproxy.plan.functions import interval_days
+from dpproxy.plan.functions import MAX_LITERAL, interval_days, is_array
 from dpproxy.plan.ranges import Range, type_range
 from dpproxy.policy.types import FLOAT8, NUMERIC, Type
 from dpproxy.quoting import array_literal, literal
@@ -19,10 +19,13 @@ _MAX_REPEATED = 240
 _LEAP_YEAR = "[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
 _MONTH_DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
 _CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,9})?)?"
+_OFFSET = "Z|[-+](0[0-9]|1[0-5])(:?[0-5][0-9])?"
+_UNIT = "year|month|mon|week|day|hour|minute|min|second|sec|millisecond"
 _PATTERNS = {
     "integer": " *[-+]?[0-9]{1,30} *",
     "numeric": r" *[-+]?([0-9]{1,100}(\.[0-9]{0,100})?|\.[0-9]{1,100})([eE][-+]?[0-9]{1,2})? *",
-    "moment": f"(?!0000)([0-9]{{4}}-({_MONTH_DAY})|({_LEAP_YEAR})-02-29)([ T]{_CLOCK}(Z|[-+](0[0-9]|1[0-5])(:?[0-5][0-9])?)?)?",
+    "moment": f"(?!0000)([0-9]{{4}}-({_MONTH_DAY})|({_LEAP_YEAR})-02-29)([ T]{_CLOCK}({_OFFSET})?)?",
+    "interval": rf" *-?[0-9]{{1,6}}(\.[0-9]{{1,9}})? *({_UNIT})s? *|{_CLOCK}",
     "time": _CLOCK,
     "bool": " *([tT](rue|RUE)?|[fF](alse|ALSE)?|[yY](es|ES)?|[nN][oO]?|on|off|ON|OFF|0|1) *",
     "uuid": "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}",
@@ -75,8 +78,20 @@ def guard(name: str, x: Operand) -> str:
             limits = {"digits": (-101, 101), "days": (-(10**6), 10**6), "size": (-(10**6), 1001), "length": (-1, 2**31)}
             low, high = limits.get(name, (-(2**31) + 1, 2**31))
             return x.sql if low < x.span.low and x.span.high < high else f"{between(x.sql, low, high)}::int4"
+        case "short" | "pattern" if x.tame:
+            return x.sql
+        case "short" if 0 < max(x.type.modifiers, default=0) <= MAX_TEXT:
+            return x.sql
+        case "short" if x.type.name == "bpchar":
+            # left() would drop the padding, which patterns and concat see.
+            return let([x.sql], lambda v: f"CASE WHEN octet_length({v}) <= {MAX_TEXT} THEN {v} END")
         case "short":
-            return x.sql if x.tame else f"left({x.sql}, {MAX_TEXT})"
+            return f"left({x.sql}, {MAX_TEXT})"
+        case "pattern":
+            escapes = "length({0}) - length(rtrim({0}, chr(92)))"
+            return let(
+                [x.sql], f"CASE WHEN length({{0}}) <= {MAX_LITERAL} AND ({escapes}) % 2 = 0 THEN {{0}} END".format
+            )
         case "moment" if x.tame:
             return x.sql
         case "moment" | "addend":
@@ -100,13 +115,15 @@ def cast(x: Operand, target: Type) -> str:
     source, plain = x.type, f"{x.sql}::{target.sql}"
     if source.is_number and target.is_number:
         return _convert_number(x, target)
-    if target.family == "text" and not source.name.endswith("[]") and max(target.modifiers, default=0) <= MAX_TEXT:
+    if target.family == "text" and max(target.modifiers, default=0) <= MAX_TEXT:
+        return plain
+    if {source.name, target.name} <= {"text[]", "varchar[]"}:
         return plain
     if source.family == "text":
         return _parse_text(x, target)
     if source.family == "moment" and (target.family == "moment" or target.name == "time"):
         return f"{guard('moment', x)}::{target.sql}"
-    if (source.name, target.name) == ("interval", "time"):
+    if source.name == "interval" and target.name in ("interval", "time"):
         return f"{guard('span', x)}::{target.sql}"
     if {source.name, target.name} == {"bool", "int4"} or (
         source.name == "time" and target.name in ("time", "interval")
@@ -132,7 +149,7 @@ def canonical(x: Operand) -> str:
             days = "(date_part('year', {0}) * 360 + date_part('month', {0}) * 30 + date_part('day', {0}))::int4"
             regular = "justify_hours(make_interval(days => " + days + ") + ({0} - date_trunc('day', {0})))"
             return let([guard("span", x)], regular.format)
-        case name if name == "jsonb" or name.endswith("[]"):
+        case name if name == "jsonb" or is_array(x.type):
             raise unsupported(f"grouping or ranking {name} values", "Take a field out as text, as with ->>.")
     return x.sql
 

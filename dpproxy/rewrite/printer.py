@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from dpproxy.errors import unsupported
+from dpproxy.plan.functions import is_array
 from dpproxy.plan.nodes import (
     Agg,
     Aggregate,
@@ -27,7 +28,7 @@ from dpproxy.plan.nodes import (
     SetOp,
     Values,
 )
-from dpproxy.plan.ranges import MAX_SERIES
+from dpproxy.plan.series import MAX_SERIES
 from dpproxy.plan.walk import free_columns, walk
 from dpproxy.quoting import array_literal, identifier
 from dpproxy.rewrite.expressions import ExpressionPrinter, Mode, Names
@@ -134,13 +135,16 @@ class Printer:
                 # PostgreSQL would compute such a call in the outer query, across people.
                 if (used := free_columns(each.value)) and not used & block.names.keys():
                     raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
-            items = {key.column: write.key(key.value, names) for key in rel.keys}
+            # JSON has no canonical form, so values that are written differently are kept apart.
+            documents = [key.value for key in rel.keys if key.value.type.name == "jsonb" and self.mode is Mode.PRIVATE]
+            items = {k.column: (write.sql if k.value in documents else write.key)(k.value, names) for k in rel.keys}
+            grouping = [*(str(i + 1) for i in range(len(items))), *(f"{write.sql(d, names)}::text" for d in documents)]
             items |= {
                 each.column: write.aggregate(each.value, names)
                 for each in rel.aggregates
                 if isinstance(each.value, Agg)
             }
-            tail = f" GROUP BY {', '.join(str(i + 1) for i in range(len(rel.keys))) or '()'}"
+            tail = f" GROUP BY {', '.join(grouping) or '()'}"
         else:
             tail = f"{write.order(rel.order, names, () if rel.with_ties else block.names)} OFFSET {rel.offset}"
             if rel.count is not None:
@@ -151,7 +155,8 @@ class Printer:
         operands = [self.expressions.operand(arg, outer) for arg in rel.args]
         guards = {"numeric": "finite", "moment": "addend", "interval": "span"}
         args = (guard(guards[x.type.family], x) if x.type.family in guards else x.sql for x in operands)
-        return f"SELECT generate_series({', '.join(args)}) LIMIT {MAX_SERIES}"
+        function = "unnest" if is_array(operands[0].type) else "generate_series"
+        return f"SELECT {function}({', '.join(args)}) LIMIT {MAX_SERIES}"
 
     def _subquery(self, node: Exists | Among | Scalar, outer: Names) -> str:
         if isinstance(node, Exists):
@@ -162,7 +167,7 @@ class Printer:
         inner = self.query(Select(node.input, (node.value,)), outer)
         if self.mode is Mode.PLAIN or _has_one_row(node.input):
             return f"({inner})"
-        if node.type.name.endswith("[]"):
+        if is_array(node.type):
             raise unsupported("a subquery that gives an array and may have several rows")
         return f"(SELECT CASE count(*) WHEN 1 THEN (array_agg(o0))[1] END FROM ({inner} LIMIT 2) AS {self._alias()})"
 

@@ -1,0 +1,106 @@
+-- Key domains. A case without `selects` shows that its keys are public, so that it can lose no group.
+-- name: declared_enum_boolean
+select status, tier, active, count(*) from orders join customers c on c.id = customer_id group by 1, 2, 3;
+-- name: undeclared_text selects
+select city, code, count(*) from customers group by 1, 2;
+-- name: declared_with_undeclared selects
+select status, channel, count(*) from orders group by 1, 2;
+-- name: foreign_key_to_public_table
+select region, count(*) from customers group by 1;
+-- name: foreign_key_through_left_join
+select r.coast, r.name, count(*) from customers c left join regions r on r.name = c.region and r.coast group by 1, 2;
+-- name: in_list
+select city, count(*) from customers where city in ('Bern', 'O''Hare', 'Łódź', 'nowhere') group by 1;
+-- name: in_list_of_char
+select code, count(*) from customers where code in ('a', 'bb ') group by 1;
+-- name: equality_with_char
+select code, code || '|', length(code), count(*) from customers where code = 'a' group by 1;
+-- name: or_of_equalities
+select channel, count(*) from orders where channel = 'web' or channel = 'app' group by 1;
+-- name: in_list_of_expression
+select left(surname, 8), count(*) from customers where left(surname, 8) in ('surname1', 'surname2') group by 1;
+-- name: in_public_subquery
+select city, count(*) from customers where city in (select 'Bern' union select 'Cork') group by 1;
+-- name: case_constants
+select case when age < 30 then 'young' when age < 60 then 'middle' end, count(*) from customers group by 1;
+-- name: nested_case
+select case when active then case when income > 50000 then 'rich' else 'other' end else status end, count(*)
+from customers c join orders on customer_id = c.id group by 1;
+-- name: simple_case
+select case channel when 'web' then 1 when 'app' then 2 else 0 end, count(*) from orders group by 1;
+-- name: functions_of_declared
+select upper(status) || '-' || tier, coalesce(nullif(status, 'open'), 'none'), count(*) from orders join customers c on c.id = customer_id group by 1, 2;
+-- name: constant_key
+select 'all' as k, 5, null, count(*) from orders group by 1, 2, 3;
+-- name: declared_integers
+select age, count(*) from customers group by 1;
+-- name: integer_bins
+select age / 10 * 10, floor(age / 7.0), age % 2, count(*) from customers group by 1, 2, 3;
+-- name: bins_over_filtered_range
+select floor(total / 25) * 25, count(*) from orders where total between 0 and 500 group by 1;
+-- name: float_bins
+select floor(score / 0.5) * 0.5, round(score), count(*) from customers where score >= -3 and score < 9 group by 1, 2;
+-- name: rounded_to_digits
+select round(score::numeric, 1), count(*) from customers where score between 0 and 5 group by 1;
+-- name: rounded_to_hundreds
+select round(income, -4), count(*) from customers where income between 0 and 200000 group by 1;
+-- name: width_bucket
+select width_bucket(income, 0, 120000, 12), count(*) from customers group by 1;
+-- name: capped_bins
+select least(floor(total / 100), 3), count(*) from orders where total >= 0 group by 1;
+-- name: days
+select placed, count(*) from orders group by 1 order by 1;
+-- name: weeks_months_years
+select date_trunc('week', placed), date_trunc('month', placed)::date, extract(year from placed), count(*) from orders group by 1, 2, 3;
+-- name: formatted_months
+select to_char(placed, 'YYYY-MM'), to_char(placed, 'Mon'), to_char(placed, '"Q"Q'), count(*) from orders group by 1, 2, 3;
+-- name: fields_need_no_range
+select extract(dow from joined), extract(hour from joined)::int, count(*) from customers group by 1, 2;
+-- name: day_names_need_no_range
+select to_char(joined, 'Day'), to_char(joined, 'HH24'), count(*) from customers group by 1, 2;
+-- name: months_of_filtered_timestamptz
+select date_trunc('month', joined), count(*) from customers where joined >= '2023-01-01' and joined < '2024-06-01' group by 1 order by 1;
+-- name: days_in_another_zone
+select (joined at time zone 'America/New_York')::date, count(*) from customers where joined between '2023-03-01' and '2023-04-01' group by 1;
+-- name: truncated_in_another_zone
+select date_trunc('day', joined, 'Asia/Kolkata'), count(*) from customers where joined between '2023-03-01' and '2023-04-01' group by 1;
+-- name: hours_of_a_day
+select date_trunc('hour', shipped), count(*) from orders where shipped::date = '2024-05-05' group by 1;
+-- name: months_of_a_year_filter
+select date_trunc('month', shipped), count(*) from orders where extract(year from shipped) = 2024 group by 1;
+-- name: months_of_a_formatted_filter selects
+select date_trunc('month', shipped), count(*) from orders where to_char(shipped, 'YYYY') = '2024' group by 1;
+-- name: date_bin
+select date_bin('6 hours', shipped, '2024-01-01'), count(*) from orders where shipped >= '2024-02-01' and shipped < '2024-02-08' group by 1;
+-- name: epoch_buckets
+select to_timestamp(floor(extract(epoch from shipped) / 3600) * 3600), count(*) from orders where shipped between '2024-02-01' and '2024-02-03' group by 1;
+-- name: quarter_hours
+select date_trunc('hour', shipped) + floor(date_part('minute', shipped) / 15) * interval '15 min', count(*) from orders
+where shipped between '2024-02-01' and '2024-02-02' group by 1;
+-- name: year_and_month_as_number
+select extract(year from placed) * 100 + extract(month from placed), count(*) from orders group by 1;
+-- name: made_date
+select make_date(extract(year from placed)::int, extract(month from placed)::int, 1), count(*) from orders group by 1;
+-- name: month_by_text
+select to_date(to_char(placed, 'YYYY-MM'), 'YYYY-MM'), substring(placed::text, 1, 7), count(*) from orders group by 1, 2;
+-- name: days_since
+select (date '2025-01-01' - placed) / 30, count(*) from orders group by 1;
+-- name: months_since_first_order
+with f as (select customer_id, min(placed) first from orders group by 1)
+select extract(month from age(date_trunc('month', placed), date_trunc('month', first))), count(*) from orders join f using (customer_id) group by 1;
+-- name: weeks_since_first_order
+select (placed - first) / 70, count(*) from (select placed, min(placed) over (partition by customer_id) first from orders) t group by 1;
+-- name: range_by_public_subquery
+select date_trunc('month', shipped), count(*) from orders where shipped >= date '2024-03-01' and shipped < date '2024-03-01' + 90 group by 1;
+-- name: filter_outside_the_release selects
+select * from (select date_trunc('month', shipped) m, count(*) from orders group by 1) t where m >= '2024-01-01' and m < '2025-06-01';
+-- name: unbounded_months selects
+select date_trunc('quarter', joined), count(*) from customers group by 1;
+-- name: null_key selects
+select date_trunc('year', shipped), count(*) from orders group by 1;
+-- name: ntile_within_person
+select q, count(*) from (select ntile(4) over (partition by customer_id order by id) q from orders) t group by 1;
+-- name: json_field selects
+select profile ->> 'plan', (profile ->> 'seats')::int, count(*) from customers group by 1, 2;
+-- name: interval_key selects
+select date_trunc('day', shipped - placed), count(*) from orders group by 1;

@@ -1,0 +1,64 @@
+"""The statements in cases/*.sql. Each follows a line `-- name: NAME [WORD...]`.
+
+With no word, the answer has PostgreSQL's names, types and rows, and costs epsilon but no delta.
+  selects   keys are selected, so delta is charged
+  near      it holds estimates of ranks, which are within 2%
+  shape     only the number of rows is compared
+  free      it costs nothing
+  SQLSTATE  it is refused at no cost; the words after it are in the message or the hint
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.answers import EXACT, HUGE_EPSILON, assert_same_rows, columns
+from tests.support.proxy import failure
+
+
+def load():
+    for path in sorted((Path(__file__).parent / "cases").glob("*.sql")):
+        parts = re.split(r"(?m)^-- name: (\S+) *(.*)\n", path.read_text())
+        for name, words, sql in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+            yield pytest.param(sql.strip(), words.split(), id=f"{path.stem}.{name}")
+
+
+def is_refusal(case):
+    return any(re.fullmatch(r"\d[\dA-Z]{4}", word) for word in case.values[1][:1])
+
+
+def spending(session):
+    return session.execute("SELECT coalesce(sum(epsilon), 0), coalesce(sum(delta), 0) FROM dp.history").fetchone()
+
+
+def is_ordered(sql):
+    while sql != (sql := re.sub(r"\([^()]*\)", "", sql)):
+        pass
+    return "order by" in sql.lower()
+
+
+@pytest.mark.parametrize(("sql", "words"), [case for case in load() if not is_refusal(case)])
+def test_answered(noiseless, plain, sql, words):
+    assert set(words) <= {"selects", "near", "shape", "free"}
+    before = spending(noiseless)
+    answer, truth = noiseless.execute(sql), plain.execute(sql)
+    epsilon, delta = (now - then for now, then in zip(spending(noiseless), before, strict=True))
+    assert columns(answer) == columns(truth)
+    if "shape" in words:
+        assert answer.rowcount == truth.rowcount
+    else:
+        assert_same_rows(truth.fetchall(), answer.fetchall(), 0.02 if "near" in words else EXACT, is_ordered(sql))
+    assert epsilon == 0 if "free" in words else 0 < epsilon <= HUGE_EPSILON
+    assert (delta > 0) == ("selects" in words), "delta is charged exactly when keys are selected"
+
+
+@pytest.mark.parametrize(("sql", "words"), [case for case in load() if is_refusal(case)])
+def test_refused(noiseless, sql, words):
+    before = spending(noiseless)
+    error = failure(noiseless, sql)
+    assert error is not None, "it was answered"
+    assert error.sqlstate == words[0], str(error)
+    assert " ".join(words[1:]) in f"{error.diag.message_primary} {error.diag.message_hint}"
+    assert error.diag.message_hint or words[0] not in ("42501", "0A000", "54000")
+    assert spending(noiseless) == before
