@@ -32,8 +32,8 @@ _BUDGET = {
 QUERIES = (
     "SELECT count(*) FROM customers;",
     "SELECT segment, count(*), round(avg(age), 1) AS age FROM customers GROUP BY 1 ORDER BY 2 DESC;",
-    "SELECT date_trunc('quarter', placed)::date AS quarter, sum(total), dp.margin(sum(total)) FROM orders GROUP BY 1 ORDER BY 1;",
-    "SELECT category, sum(amount) FROM order_lines JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 2 DESC;",
+    "SELECT extract(year FROM placed) AS year, sum(total), dp.margin(sum(total)) FROM orders GROUP BY 1 ORDER BY 1;",
+    "SELECT category, sum(amount) FROM order_lines JOIN products p ON p.id = product_id GROUP BY 1 ORDER BY 2 DESC;",
     "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total) AS median FROM orders;",
     "SELECT endpoint, count(*) FROM access_log WHERE at >= '2026-03-02' AND at < '2026-03-03' GROUP BY 1;",
     "SELECT * FROM dp.budget;",
@@ -70,7 +70,8 @@ def demo_shop(port: int | None) -> Iterator[Shop]:
         with psycopg.connect(cluster.conninfo(DATABASE), autocommit=True) as connection:
             connection.execute((files(__name__) / "shop.sql").read_bytes())
         config = cluster.folder / "dpproxy.toml"
-        server = f'[server]\nlisten = "127.0.0.1:{_choose_port() if port is None else port}"\nupstream = {json.dumps(cluster.conninfo(DATABASE))}\n\n'
+        listen = f"127.0.0.1:{_choose_port() if port is None else port}"
+        server = f'[server]\nlisten = "{listen}"\nupstream = {json.dumps(cluster.conninfo(DATABASE))}\n\n'
         config.write_text(server + (files(__name__) / "policy.toml").read_text(encoding="utf-8"), encoding="utf-8")
         policy, password = load_policy(config, from_environment=False), secrets.token_hex(8)
         asyncio.run(_add_analyst(policy, password))

@@ -172,7 +172,7 @@ class Engine:
 
         async def attempt(costs: Mapping[str, Cost], later: Mapping[str, Cost] | None = None) -> None:
             await bill.pay(costs, later)
-            async with self._timed(), reader.connection.transaction():
+            async with self._timed(), reader.snapshot():
                 for release in bill.new:
                     share, rows = allot(release, costs[release.name]), _rows_from(bill.plan, made, request)
                     maker = ReleaseMaker(

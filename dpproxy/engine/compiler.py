@@ -6,6 +6,7 @@ import re
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import psycopg
 
@@ -44,7 +45,7 @@ class Question:
     reading: Reading
     keep_empty: bool
 
-    @property
+    @cached_property
     def text(self) -> str:
         return inline_parameters(self.sql, self.arguments)
 
@@ -82,10 +83,7 @@ class Compiler:
         return compiled
 
     async def _compile(self, question: Question) -> Compiled:
-        text = question.text
-        if len(text) > self.limits.message_bytes:
-            raise past_limit("the statement is too long once its parameters are written out", "Send fewer values.")
-        bound = await self.binder.bind(question.sql, question.parameter_types, text, question.reading)
+        bound = await self.binder.bind(question.sql, question.parameter_types, question.text, question.reading)
         if not bound.reads_exposed:
             return Compiled(bound.columns, None)
         try:

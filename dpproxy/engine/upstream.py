@@ -24,10 +24,10 @@ _PINNED = {
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "postgres",
     "default_transaction_read_only": "on",
-    "default_transaction_isolation": "repeatable read",
     "jit": "off",
     "enable_partitionwise_aggregate": "on",
     "enable_partitionwise_join": "on",
+    "parallel_tuple_cost": "0.02",  # at the default, the sums for each person are seldom made in parallel
     "join_collapse_limit": "11",
     "from_collapse_limit": "11",
 }
@@ -52,6 +52,13 @@ class Reader:
         columns = range(result.nfields)
         values = ((result.get_value(row, column) for column in columns) for row in range(result.ntuples))
         return [tuple(None if value is None else value.decode() for value in row) for row in values]
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[None]:
+        """Every query in the block sees the same rows."""
+        await self.connection.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
+        async with self.connection.transaction():
+            yield
 
     async def batches(self, sql: str) -> AsyncIterator[list[Row]]:
         """For text columns, when the number of rows depends on private data."""

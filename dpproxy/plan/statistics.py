@@ -138,8 +138,10 @@ class StatisticSet:
         return agg.name, (rows, *(self._sum(term, present) for term in terms[:needed]))
 
     def _not_null(self, *values: Expr) -> tuple[Expr, ...]:
-        sure = [uncast(v) in self.finder.never_null or (isinstance(v, Const) and v.value is not None) for v in values]
-        return tuple(not_null(uncast(value)) for value, known in zip(values, sure, strict=True) if not known)
+        """The tests that the values are not NULL, but for those that every row is known to pass."""
+        unsure = (v for v in map(uncast, values) if not (isinstance(v, Const) and v.value is not None))
+        tests = (not_null(value) for value in unsure if value not in self.finder.never_null)
+        return tuple(test for test in tests if test not in self.finder.conditions)
 
     def _count(
         self, kind: Literal["rows", "people"], conditions: tuple[Expr, ...], weight: Fraction = Fraction(1)
