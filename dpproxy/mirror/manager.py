@@ -98,6 +98,7 @@ class Mirror:
             settings = {**_CLUSTER_SETTINGS, "max_connections": limits.connections + SPARE_CONNECTIONS}
             self._cluster = Cluster(settings, limits.mirror_memory_mb)
             self._admin = self._cluster.conninfo("template1")
+            log("mirror started", folder=self._cluster.folder)
         elif conninfo_to_dict(self._admin).get("sslmode") in ("require", "verify-ca", "verify-full"):
             raise UsageError("server.mirror: sessions reach the mirror without TLS. Use a socket or a private network.")
         try:

@@ -48,6 +48,10 @@ class Pending:
         source = constant_rows(["text"] * len(columns), rows)
         return f"{self.route.prefix}SELECT {items} FROM {source} AS answer{names} WHERE {condition}{self.route.suffix}"
 
+    def stand_in(self) -> str:
+        """Has the same columns, and fails if it is read."""
+        return self.restated([(None,) * len(self.compiled.columns)], "dp.unanswered()")
+
 
 class Answerer:
     def __init__(
@@ -118,8 +122,8 @@ class Answerer:
         if route.prefix:
             # A mistake in DECLARE or COPY itself must show before the debit.
             await self.run_own(pending.restated([]))
-            if route.name:
-                await self.relay.ask([messages.close(b"P", self.relay.encode(route.name))])
+            if route.cursor:
+                await self.relay.ask([messages.close(b"P", self.relay.encode(route.cursor))])
         start = time.monotonic()
         try:
             async with self._cancellable():

@@ -14,6 +14,7 @@ from prometheus_client import (
     generate_latest,
 )
 
+from dpproxy.logs import log
 from dpproxy.policy.file import Address
 
 
@@ -51,4 +52,6 @@ class Metrics:
                     await writer.drain()
             writer.close()
 
-        return await asyncio.start_server(respond, *address)
+        server = await asyncio.start_server(respond, *address)
+        log("serving metrics", host=address.host, port=server.sockets[0].getsockname()[1])
+        return server

@@ -122,7 +122,10 @@ class Relay:
         return await self.settle()
 
     async def ask(self, batch: Iterable[Message]) -> list[Message]:
-        """Send the proxy's own messages and return the replies, or raise an error. Requires: nothing is queued."""
+        """Send the proxy's own messages and return the replies, or raise an error.
+
+        Requires: whatever is still queued is hidden and cannot fail.
+        """
         replies: list[Message] = []
         self.queue(batch)
         await self._exchange(replies)
@@ -165,11 +168,13 @@ class Relay:
                     queue.popleft()
                 if reply.kind == b"Z":
                     self.failed, self.in_transaction = False, reply.body != b"I"
+                if reply.kind in hidden:
+                    continue
                 if kept is not None:
                     kept.append(reply)
-                elif reply.kind not in hidden:
+                else:
                     self.write(reply)
-                    if len(self._output) > _DRAIN_BYTES:
+                    if len(self._output) > _DRAIN_BYTES or reply.kind == b"N":
                         await self.flush()
         finally:
             self._timer.cancel()

@@ -41,7 +41,8 @@ class Route:
     prefix: str = ""
     suffix: str = ""
     name: str = ""
-    """Of the cursor, prepared statement or setting. FORGET with no name forgets every prepared statement."""
+    """Of the prepared statement or setting. FORGET with no name forgets every prepared statement."""
+    cursor: str = ""
     arguments: tuple[str, ...] = ()
     """EXECUTE's arguments, SET's value, or EXPLAIN's options."""
     inner: "Route | None" = None
@@ -52,7 +53,7 @@ class Route:
 
     @property
     def is_plain(self) -> bool:
-        return self.kind is Kind.RELAY and not self.views
+        return self.kind is Kind.RELAY and not self.views and not self.cursor
 
 
 class Router:
@@ -81,7 +82,7 @@ class _Statement:
             start = words.index("for", 2) + 1
             route = self._around(start, len(tokens))
             held = words[start - 3 : start - 1] == ["with", "hold"]
-            return replace(route, name=tokens[1].name, needs_transaction=bool(route.query) and not held)
+            return replace(route, cursor=tokens[1].name, needs_transaction=bool(route.query) and not held)
         if verb == "explain":
             return self._explain()
         if verb == "copy":

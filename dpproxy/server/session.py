@@ -131,17 +131,19 @@ class Session:
         return await asyncio.to_thread(route_all) if len(data) > _LEX_IN_THREAD_BYTES else route_all()
 
     async def _query(self, message: Message, data: bytes) -> None:
-        self.statements.pop(b"")
-        self.portals.pop(b"")
         routes = await self._routes(data)
         if all(route.is_plain for _, route in routes):
+            self.statements.pop(b"")
+            self.portals.pop(b"")
             await self._ready(message)
             return
+        self._drop_unnamed_statement()
+        self.portals.pop(b"")
         if several := len(routes) > 1:
             await self.answerer.check_syntax(self.relay.decode(data))
         # With no Sync between them, the statements share a transaction as those of one Query do.
-        for start, route in routes:
-            if not await self.relay.settle():
+        for number, (start, route) in enumerate(routes):
+            if number and not await self.relay.settle():
                 return
             await self._screen(route)
             try:
@@ -150,12 +152,15 @@ class Session:
             except SqlError as error:
                 error.position += start if error.position else 0
                 raise
-            parse, bind, execute = messages.run(sql)
-            batch = [parse, bind, messages.describe(b"P", b""), execute]
+            batch = [*own_statement(sql, Bind(b"", b"")), messages.describe(b"P", b""), messages.execute(b"")]
             # The mirror would warn that SET LOCAL has no effect here, which is untrue.
             hidden = _COMPLETIONS + _NO_DATA + (_NOTICE if several and route.kind is Kind.SET else b"")
-            self.relay.queue([*batch, messages.close(b"S", b""), messages.close(b"P", b"")], hidden, start)
+            self.relay.queue([*batch, messages.close(b"P", b"")], hidden, start)
             await self._executed(route)
+
+    def _drop_unnamed_statement(self) -> None:
+        self.statements.pop(b"")
+        self.relay.queue([messages.close(b"S", b"")], _COMPLETIONS)
 
     async def _parse(self, message: Message, name: bytes, data: bytes) -> None:
         routes = [route for _, route in await self._routes(data)]
@@ -164,11 +169,12 @@ class Session:
             return
         if not await self.relay.settle():
             return
-        if not name:
-            self.statements.pop(name)
+        if name:
+            self.statements.check_room()
+        else:
+            self._drop_unnamed_statement()
         for route in routes:
             await self._screen(route)
-        self.statements.check_room()
         if await self.relay.forward([message]):
             self._keep(name, routes[0] if routes else None)
 
@@ -179,14 +185,17 @@ class Session:
             return
         if not await self.relay.settle():
             return
-        self.portals.check_room()
+        if name:
+            self.portals.check_room()
         bind = Bind.decode(message.body)
+        if unknown := set(bind.result_formats) - {0, 1}:
+            raise SqlError(State.BAD_VALUE, f"unsupported format code: {min(unknown)}", "Use 0 or 1.")
         pending = await self._prepare(route, statement, bind) if route else None
         bind, batch, hidden = replace(bind, formats=(), values=()), [message], b""
         if pending and route and route.kind is Kind.QUERY and not route.prefix:
             # Binding the statement itself would plan it, so a stand-in with the same columns holds the portal.
             # The portal is not closed first: its name being taken is the client's error.
-            forget, _, *rest = own_statement(self.relay.encode(pending.restated([], "dp.unanswered()")), bind)
+            forget, _, *rest = own_statement(self.relay.encode(pending.stand_in()), bind)
             batch, hidden = [forget, *rest], b"13"
         if await self.relay.forward(batch, hidden):
             self.portals.pop(name)
@@ -233,9 +242,13 @@ class Session:
         return pending
 
     async def _executed(self, route: Route | None) -> None:
-        """Follow what the statement that was just queued does to the prepared statements, if it succeeds."""
+        """Follow what the statement that was just queued does to statements and portals, if it succeeds."""
         self._has_executed = True
-        if route and route.kind in (Kind.PREPARE, Kind.FORGET) and await self.relay.settle():
+        if route is None:
+            return
+        if route.cursor and await self.relay.settle():
+            self.portals.pop(self.relay.encode(route.cursor))
+        if route.kind in (Kind.PREPARE, Kind.FORGET) and await self.relay.settle():
             if route.name:
                 self._keep(self.relay.encode(route.name), route.inner)
             else:

@@ -1,0 +1,50 @@
+import subprocess
+
+import pytest
+
+TIERS = "SELECT tier, count(*) FROM customers GROUP BY 1 ORDER BY 1"
+
+
+def psql(url, script):
+    done = subprocess.run(["psql", "-XAt", "-v", "ON_ERROR_STOP=1", url], input=script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (r"\d", "order_lines"),
+        (r"\dt+", "public|customers|table"),
+        (r"\d+ customers", "city|character varying(20)"),
+        (r"\d orders", "total|numeric(10,2)"),
+        (r"\di", "order_lines_pkey"),
+        (r"\dv dp.*", "daily_budget"),
+        (r"\df dp.*", "margin"),
+        (r"\dT+", "basic\nplus\ngold"),
+        (r"\dn+", "dp|"),
+        (r"\dp", "visits"),
+        (r"\du", "analyst_"),
+        (r"\dx", "plpgsql"),
+        (r"\l", "UTF8"),
+        (r"\dconfig TimeZone", "UTC"),
+    ],
+)
+def test_browsing_is_free_and_shows_only_what_is_exposed(shop, role, bill, command, shown):
+    printed = psql(shop.url(role), command)
+    assert shown in printed and "secrets" not in printed and "email" not in printed
+    assert bill() == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "cost"),
+    [
+        (rf"{TIERS} \gdesc", 0),
+        (rf"\copy ({TIERS}) to stdout csv header", 1),
+        (f"\\set FETCH_COUNT 2\n{TIERS};", 1),
+        (f"\\set ON_ERROR_ROLLBACK on\nBEGIN; {TIERS}; COMMIT;", 1),
+    ],
+)
+def test_output_is_the_upstreams(shop, role, bill, script, cost):
+    assert psql(shop.url(role), script) == psql(shop.postgres.url(database=shop.database), script)
+    assert bill() == cost
