@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import psycopg
 
 _logger = logging.getLogger("dpproxy")
-# The messages of other classes of error can quote a cell.
-_SAFE_CLASSES = ("08", "28", "3D", "42", "53", "57")
+# Connections, logins, rights, resources and shutdowns. The messages of other errors can quote a cell.
+_SAFE_STATES = ("08", "25", "28", "3D", "40001", "42501", "53", "57")
 
 
 def log(event: str, level: int = logging.INFO, /, **fields: object) -> None:
@@ -21,6 +21,6 @@ def log(event: str, level: int = logging.INFO, /, **fields: object) -> None:
 
 
 def log_database_error(event: str, error: psycopg.Error) -> None:
-    safe = error.sqlstate is None or error.sqlstate.startswith(_SAFE_CLASSES)
+    safe = error.sqlstate is None or error.sqlstate.startswith(_SAFE_STATES)
     cause = (error.diag.message_primary or str(error)) if safe else type(error).__name__
     log(event, logging.ERROR, sqlstate=error.sqlstate, cause=cause)

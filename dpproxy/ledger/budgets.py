@@ -95,6 +95,10 @@ LATERAL (SELECT sum(s.epsilon) AS life_epsilon, sum(s.delta) AS life_delta FROM 
 LATERAL (SELECT sum(s.epsilon) AS period_epsilon, sum(s.delta) AS period_delta FROM dpproxy.spending s
          WHERE s.holder = h.holder AND book = 'calendar' AND day >= began::date) period"""
 
+# LIMIT keeps it one index look-up for each day, where PostgreSQL might otherwise read all of the holder's days.
+SPENT_ON_DAYS = """unnest(%(days)s::date[]) AS wanted, LATERAL (
+    SELECT * FROM dpproxy.spending WHERE holder = {holder} AND book = 'data' AND day = wanted LIMIT 1) spent"""
+
 
 async def read_role(connection: Connection, name: str) -> Role | None:
     row = await (await connection.execute(_ROLE, [name])).fetchone()
@@ -108,7 +112,8 @@ async def read_balances(connection: Connection, holders: list[str], zone: str) -
 
 async def read_days(connection: Connection, holder: str, days: Collection[date] | None = None) -> dict[date, Cost]:
     """What the holder has spent on each of these days of data, or on every day that it has spent on."""
-    query = "SELECT day, epsilon, delta FROM dpproxy.spending WHERE holder = %(holder)s AND book = 'data'"
-    among = "" if days is None else "AND day = ANY (%(days)s::date[])"
-    cursor = await connection.execute(f"{query} {among} ORDER BY day", {"holder": holder, "days": list(days or ())})
+    every_day = "dpproxy.spending WHERE holder = {holder} AND book = 'data'"
+    source = (every_day if days is None else SPENT_ON_DAYS).format(holder="%(holder)s")
+    query = f"SELECT day, epsilon, delta FROM {source} ORDER BY day"
+    cursor = await connection.execute(query, {"holder": holder, "days": list(days or ())})
     return {day: cost_of(epsilon, delta) for day, epsilon, delta in await cursor.fetchall()}

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from dpproxy.cost import Cost, to_decimal
 from dpproxy.errors import SqlError, State
-from dpproxy.ledger.budgets import BALANCES, CAP, Balance, cost_of, read_days, remaining
+from dpproxy.ledger.budgets import BALANCES, CAP, SPENT_ON_DAYS, Balance, cost_of, read_days, remaining
 from dpproxy.ledger.history import MAX_QUERY_CHARACTERS
 from dpproxy.ledger.refusals import Due, check_cap, check_role
 from dpproxy.ledger.schema import TAKE_TURN
@@ -19,11 +19,12 @@ from dpproxy.logs import log
 from dpproxy.pool import Connection
 
 _READ = f"""
-SELECT ARRAY(SELECT release FROM dpproxy.payments WHERE role = %(role)s AND release = ANY (%(stored)s::uuid[])),
+SELECT ARRAY(SELECT paid.* FROM unnest(%(stored)s::uuid[]) AS id,
+             LATERAL (SELECT release FROM dpproxy.payments WHERE release = id AND role = %(role)s LIMIT 1) paid),
        (SELECT name FROM dpproxy.day_zone WHERE name <> %(zone)s LIMIT 1), data.*, balance.*
 FROM ({BALANCES}) balance,
-LATERAL (SELECT array_agg(day), array_agg(s.epsilon), array_agg(s.delta) FROM dpproxy.spending s
-         WHERE s.holder = balance.holder AND book = 'data' AND day = ANY (%(days)s::date[])) data""".encode()
+LATERAL (SELECT array_agg(day), array_agg(spent.epsilon), array_agg(spent.delta)
+         FROM {SPENT_ON_DAYS.format(holder="balance.holder")}) data""".encode()
 
 _WRITE = b"""
 WITH added AS (

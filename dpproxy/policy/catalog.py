@@ -44,6 +44,8 @@ class Table:
     unique_keys: tuple[tuple[str, ...], ...]
     foreign_keys: tuple[Reference, ...]
     comment: str | None = None
+    is_stored: bool = False
+    """Whether the upstream itself holds all the rows, so that two scans under one snapshot see the same ones."""
     person: str | None = None
     via: Reference | None = None
     day: str | None = None

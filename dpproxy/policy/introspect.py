@@ -66,6 +66,13 @@ WHERE conrelid = %(table)s AND contype = 'f' AND convalidated AND conparentid = 
   AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = confrelid))
 ORDER BY 1, 2, 3"""
 
+# A view, a foreign table or row-level security may give other rows each time that it is read.
+_COMMENT_AND_STORAGE = """
+WITH RECURSIVE family(oid) AS (
+    SELECT %(table)s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+SELECT obj_description(%(table)s, 'pg_class'), bool_and(relkind IN ('r', 'p', 'm') AND NOT row_security_active(oid))
+FROM family JOIN pg_class USING (oid)"""
+
 # One row for each oid in $1, with a hash of everything above that a plan relies on.
 SIGNATURES = """
 SELECT t.oid, md5(concat_ws('|',
@@ -105,7 +112,7 @@ def list_tables(connection: Connection, with_partitions: bool) -> dict[TableName
 
 def read_table(connection: Connection, name: TableName, oid: int) -> Table:
     keys = connection.execute(_UNIQUE_KEYS, {"table": oid}).fetchall()
-    [(comment,)] = connection.execute("SELECT obj_description(%s, 'pg_class')", [oid])
+    [(comment, is_stored)] = connection.execute(_COMMENT_AND_STORAGE, {"table": oid})
     return Table(
         name=name,
         oid=oid,
@@ -117,6 +124,7 @@ def read_table(connection: Connection, name: TableName, oid: int) -> Table:
             for columns, schema, table, key in connection.execute(_FOREIGN_KEYS, {"table": oid})
         ),
         comment=comment,
+        is_stored=is_stored,
     )
 
 

@@ -1,11 +1,17 @@
+import os
+import re
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from tests.operator.ledgers import forget_everything
+from tests.operator.pages import ROOT
 from tests.support.commands import Operator
 from tests.support.noise import seeded
+from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
 
@@ -64,3 +70,24 @@ def clinic_policy(postgres, clinic, spare_ledger, tmp_path):
         return Operator(config)
 
     return write
+
+
+@pytest.fixture(scope="session")
+def demo_server():
+    """A server set up as the compose file sets up its own: the demo's data in "shop", and the role dpproxy."""
+    scripts = re.findall(r"- (\S+):/docker-entrypoint-initdb\.d/", (ROOT / "docker/compose.yaml").read_text())
+    with Postgres(fsync="off", work_mem="64MB") as server:
+        with server.connect() as admin:
+            admin.execute("CREATE DATABASE shop")
+        for script in scripts:
+            psql = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", ROOT / "docker" / script, server.url(database="shop")]
+            subprocess.run(
+                psql, check=True, capture_output=True, env={**os.environ, "PROXY_DB_PASSWORD": "it's secret"}
+            )
+        yield server
+
+
+@pytest.fixture
+def shell_environment(_no_overrides):
+    """For scripts that call dpproxy by name."""
+    return {**os.environ, "PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"}

@@ -151,6 +151,12 @@ def test_a_new_partition_is_no_change_of_definition_but_a_new_column_is(postgres
         assert read_signatures(upstream, list(catalog.signatures)) != catalog.signatures
 
 
+def test_only_tables_that_the_upstream_holds_count_as_stored(clinic_policy):
+    views = '[tables."care.long_stays"]\nperson = "patient"\n[tables."care.ward_totals"]\npublic = true\n'
+    tables = catalog_of(clinic_policy(STAYS + READINGS + views)).tables
+    assert [name for (_, name), table in tables.items() if not table.is_stored] == ["long_stays"]
+
+
 def test_a_missing_database_is_named(clinic_policy):
     message = clinic_policy(PATIENTS, "no_such_database").fails("check")
     assert message.startswith("Cannot connect to the upstream")

@@ -1,0 +1,87 @@
+"""A ledger and a policy of the first formats, which every later version must open whole."""
+
+from fractions import Fraction
+
+import psycopg
+import pytest
+
+from dpproxy.policy.catalog import Reference
+from dpproxy.policy.check import build_catalog
+from dpproxy.policy.file import load_policy
+from tests.operator.pages import ROOT
+from tests.support.commands import Operator
+from tests.support.proxy import Proxy, failure, spent
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture
+def restored(postgres, own_shop, tmp_path):
+    """A proxy, not started, on a ledger that was restored from the dump."""
+    url = postgres.url(database=postgres.create_database((FIXTURES / "ledger_v1.sql").read_text()))
+    return Proxy(postgres, own_shop, tmp_path, ledger_url=url)
+
+
+def test_the_first_ledger_keeps_its_roles_limits_and_history(restored):
+    operator = Operator(restored.config)
+    assert operator.run("role", "list").out == "ana\nbo  dp.row_queries=empty\n"
+    ana, bo, cap = operator.balance("ana"), operator.balance("bo"), operator.cap()
+    limits = {"epsilon_limit": 1, "delta_limit": 1e-6, "query_epsilon": 0.3, "max_query_epsilon": 0.5}
+    assert ana.items() >= {**limits, "daily_epsilon": 0.6, "epsilon_spent": 0.6, "delta_spent": 2e-7}.items()
+    assert (bo["renew"], bo["epsilon_lifetime"]) == ("month", 0.3)
+    assert (cap["epsilon_limit"], cap["epsilon_spent"], cap["daily_epsilon"]) == (4, 1.1, 1)
+    for account in (ana, cap):
+        assert {day["day"]: day["epsilon_spent"] for day in account["days"]} == {"2026-03-01": 0.3, "2026-03-02": 0.6}
+    assert [(entry["role"], entry["outcome"], entry["epsilon"]) for entry in operator.json("audit")] == [
+        ("ana", "answered", 0.3),
+        ("ana", "reused", 0),
+        ("ana", "answered", 0.3),
+        ("ana", "refused", 0),
+        ("ana", "answered", 0.3),
+        ("ana", "answered", 0.3),
+        ("bo", "reused", 0.3),
+        ("gone", "answered", 0.5),
+    ]
+    operator.run("role", "add", "gone", "--password-stdin", stdin=b"secret")
+    assert operator.balance("gone")["epsilon_spent"] == 0.5
+
+
+def test_the_first_ledger_goes_on_from_its_spending(restored):
+    count, day = "SELECT count(*) FROM customers", "SELECT count(*) FROM visits WHERE at::date = '2026-03-0{}'"
+    with restored, restored.connect("ana", fresh="on") as session:
+        errors = [failure(session, sql) for sql in (count, count, day.format(1), day.format(2))]
+        assert [error and error.sqlstate for error in errors] == [None, "53400", None, "53400"]
+        assert spent(session) == Fraction("0.9")
+
+
+def test_the_first_ledger_is_migrated_to_the_tables_of_a_new_one(postgres, restored, tmp_path):
+    new = Proxy(postgres, restored.database, tmp_path)
+    definitions = """
+        SELECT concat_ws(' ', table_name, ordinal_position, column_name, udt_name, is_nullable, column_default)
+        FROM information_schema.columns WHERE table_schema = 'dpproxy'
+        UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'dpproxy'
+        UNION SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal"""
+
+    def tables(proxy):
+        Operator(proxy.config).run("check")
+        with psycopg.connect(proxy.ledger_url) as connection:
+            return set(connection.execute(definitions))
+
+    assert tables(restored) == tables(new)
+
+
+def test_the_first_policy_means_what_it_meant(postgres, own_shop, monkeypatch):
+    path = FIXTURES / "policy_v1.toml"
+    monkeypatch.setenv("DPPROXY_UPSTREAM", postgres.url(database=own_shop))
+    policy = load_policy(path)
+    assert (policy.server.tls.require, policy.server.metrics.port) == (True, 9187)
+    assert (policy.privacy.reuse_for, policy.privacy.min_response_time) == (7 * 86400, 0.25)
+    assert (policy.limits.days, policy.limits.upstream_time, policy.limits.drain_time) == (368, 120, 1.5)
+    catalog = build_catalog(policy, path)
+    regions, customers, orders, lines, visits = catalog.tables.values()
+    assert (regions.is_private, customers.person, orders.person) == (False, "id", "customer_id")
+    assert lines.via == Reference(("order_id",), orders.name, ("id",))
+    assert (visits.day, visits.column("at").grain, catalog.time_zone) == ("at", "hour", "Europe/Paris")
+    assert (customers.column("email").hidden, customers.column("age").high) == (True, "90")
+    assert customers.column("city").values_from == (regions.name, "name")
+    assert (orders.column("status").values, orders.column("placed").low) == (("open", "paid"), "2024-01-01")
