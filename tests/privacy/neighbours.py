@@ -66,7 +66,7 @@ def excesses(run, tape, allowed: Cost, steps=1):
     pairs = list(zip(run.tape.steps, tape.steps, strict=True))
     for number, (mine, theirs) in enumerate(pairs):
         if (moved := mine.moved(theirs)) > steps * mine.sensitivity:
-            yield f"the input of step {number} moved by {moved / mine.sensitivity} times its sensitivity"
+            yield f"the input of step {number} moved by {moved / mine.sensitivity:.7g} times its sensitivity"
     selections = [(mine, theirs) for mine, theirs in pairs if isinstance(mine, Keys)]
     delta = max(sum(a.delta(b) for a, b in selections), sum(b.delta(a) for a, b in selections))
     if delta > allowed.delta:

@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -13,7 +13,8 @@ from tests.privacy.analyst import see
 from tests.support.postgres import eventually
 from tests.support.proxy import value
 
-_WAITING = "SELECT count(*) FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid)) AND query NOT LIKE 'DELETE%%'"
+# The sweep of expired releases may wait for a lock too.
+_WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query !~ 'DELETE FROM'"
 
 
 class Rig:
@@ -21,16 +22,16 @@ class Rig:
         self.proxy, self.upstream, self.ledger = proxy, proxy.postgres, ledger
 
     @contextmanager
-    def stopped(self, session, sql, server, obstacle):
-        """Run a statement until it waits for a lock that `obstacle` takes. Gives its future and the lock's holder."""
+    def stopped(self, server, obstacle, sql, *sessions):
+        """Run a statement in each session until it waits, as `obstacle` takes a lock. Gives the holder and futures."""
         database = self.proxy.database if server is self.upstream else "postgres"
-        with ThreadPoolExecutor(1) as thread, closing(server.connect(database)) as holder:
+        with ThreadPoolExecutor(len(sessions)) as threads, closing(server.connect(database)) as holder:
             holder.execute(f"BEGIN; {obstacle}")
-            future = thread.submit(see, session, sql)
+            futures = [threads.submit(see, session, sql) for session in sessions]
             with server.connect() as watcher:
-                eventually(lambda: future.done() or value(watcher, _WAITING, holder.info.backend_pid))
-            assert not future.done(), f"the statement was not stopped: {future.result()}"
-            yield future, holder
+                eventually(lambda: any(map(Future.done, futures)) or value(watcher, _WAITING) >= len(sessions))
+            assert not any(map(Future.done, futures)), "a statement was not stopped"
+            yield holder, *futures
 
     def debited(self, role):
         """From the ledger's own record of committed debits."""

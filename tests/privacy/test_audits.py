@@ -10,6 +10,7 @@ import pytest
 from dpproxy.mechanisms.noise import Noise
 from tests.privacy.analyst import see
 from tests.privacy.audit import violations
+from tests.privacy.neighbours import assert_none
 from tests.privacy.town import Row, load
 from tests.support.noise import NoNoise, seeded
 
@@ -62,12 +63,12 @@ def runs(request):
 
 @pytest.mark.parametrize("name", AUDITS)
 def test_the_person_does_not_show(town, name, runs):
-    assert audit(town, AUDITS[name], runs, seeded(name)) == []
+    assert_none(audit(town, AUDITS[name], runs, seeded(name)))
 
 
 def test_nor_in_what_max_error_spends(town, runs):
     sql = "SELECT sum(age) FROM people"
-    assert audit(town, sql, runs, seeded(sql), max_error="20%") == []
+    assert_none(audit(town, sql, runs, seeded(sql), max_error="20%"))
 
 
 def test_the_audit_notices_when_there_is_no_noise(town):

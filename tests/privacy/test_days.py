@@ -1,6 +1,5 @@
 """Remove one person's rows of one day: the loss is no more than that day's budget paid."""
 
-
 import pytest
 
 from dpproxy.cost import Cost
@@ -34,9 +33,9 @@ def test_each_day_pays_for_what_its_rows_can_move(bench, zone):
 def test_a_statement_across_days_runs_at_half_the_epsilon(bench):
     rows = generate(seed=7)
     runs = bench.record(rows, ACROSS_DAYS)
-    assert [run.sql for run in runs if not 0 < 2 * total_epsilon(run) <= run.daily_debits[DAYS[0]]] == []
     removals = [(person, day) for person in (HEAVY, ORDINARY) for day in DAYS]
     assert_none(day_faults(bench, rows, runs, removals))
+    assert_none(run.sql for run in runs if not 0 < 2 * total_epsilon(run) <= run.daily_debits[DAYS[0]])
 
 
 def test_an_undated_table_beside_a_dated_one_is_paid_for_too(bench):

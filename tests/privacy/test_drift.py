@@ -54,7 +54,8 @@ def test_a_change_fails_closed_and_tells_the_operator(rig, table, change, undo):
 def test_a_change_between_the_check_and_the_read_fails_too(rig):
     change = f"{DROP_KEY}; INSERT INTO cards SELECT 1, -1 FROM generate_series(1, 500)"
     with rig.proxy.connect(fresh="on") as session, rig.proxy.plain() as upstream:
-        with rig.stopped(session, "SELECT count(*) FROM cards", rig.upstream, change) as (future, holder):
+        with rig.stopped(rig.upstream, change, "SELECT count(*) FROM cards", session) as (holder, future):
             holder.execute("COMMIT")
         upstream.execute(f"DELETE FROM cards WHERE level = -1; {ADD_KEY}")
-    assert (future.result().rows, future.result().error[0]) == ([], "58000")
+    assert future.result().rows == []
+    assert future.result().error[0] == "58000"

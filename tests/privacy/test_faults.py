@@ -1,6 +1,6 @@
 """Whatever dies, and whenever: no answer without a committed debit, no debit lost, and service comes back."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from fractions import Fraction
 from itertools import count
@@ -35,7 +35,7 @@ def test_a_death_at_each_stage(rig, victim, stage):
     role, sql, (server, lock) = rig.proxy.role(), new_question(stage), STAGES[stage]
     with closing(rig.proxy.connect(role, empty_groups="keep")) as session:
         backend = value(session, "SELECT pg_backend_pid()")
-        with rig.stopped(session, sql, getattr(rig, server), lock) as (future, _):
+        with rig.stopped(getattr(rig, server), lock, sql, session) as (_, future):
             before = rig.debited(role)
             assert before == (0 if stage in ("planning", "debit") else 1)
             rig.kill(victim, session, backend)
@@ -78,7 +78,7 @@ def test_a_debit_is_on_disk_although_the_ledger_does_not_wait_by_default(rig):
 
 def test_a_cancelled_read_keeps_its_debit(rig):
     with rig.proxy.connect() as session:
-        with rig.stopped(session, new_question(), rig.upstream, "LOCK people") as (future, _):
+        with rig.stopped(rig.upstream, "LOCK people", new_question(), session) as (_, future):
             session.cancel()
             assert future.result(30).error[0] == "57014"
         assert spent(session) == 1
@@ -96,7 +96,26 @@ def test_a_client_that_leaves_amid_its_rows_has_paid(rig):
         assert spent(session) == 1
 
 
-def test_two_proxies_on_one_ledger(rig, tmp_path):
+@pytest.fixture(scope="module")
+def second(shared_rig, tmp_path_factory):
+    first = shared_rig.proxy
+    with Proxy(first.postgres, first.database, tmp_path_factory.mktemp("second"), POLICY, first.ledger_url) as proxy:
+        yield proxy
+
+
+def test_two_proxies_cannot_both_spend_the_last_of_a_budget(rig, second):
+    role = rig.proxy.role(epsilon=1.5)
+    with (
+        rig.proxy.connect(role, fresh="on") as one,
+        second.connect(role, fresh="on") as other,
+        rig.stopped(rig.ledger, STAGES["debit"][1], new_question(), one, other) as (_, *futures),
+    ):
+        assert rig.debited(role) == 0
+    assert rig.debited(role) == 1
+    assert sorted(seen.error[0] if seen.error else "ok" for seen in map(Future.result, futures)) == ["53400", "ok"]
+
+
+def test_two_proxies_in_a_race_keep_to_one_budget_and_share_one_release(rig, second):
     def race(role, sql, times, **settings):
         def ask(proxy):
             with proxy.connect(role, **settings) as session:
@@ -105,9 +124,8 @@ def test_two_proxies_on_one_ledger(rig, tmp_path):
         with ThreadPoolExecutor(8) as threads:
             return [seen for each in threads.map(ask, [rig.proxy, second] * 4) for seen in each]
 
-    with Proxy(rig.upstream, rig.proxy.database, tmp_path, POLICY, rig.proxy.ledger_url) as second:
-        poor, patient = rig.proxy.role(epsilon=1.3, query_epsilon=0.1), rig.proxy.role(query_epsilon=0.01)
-        fresh, repeats = race(poor, new_question(), 4, fresh="on"), race(patient, new_question(), 1)
+    poor, patient = rig.proxy.role(epsilon=1.3, query_epsilon=0.1), rig.proxy.role(query_epsilon=0.01)
+    fresh, repeats = race(poor, new_question(), 4, fresh="on"), race(patient, new_question(), 1)
     assert sorted(seen.error[0] if seen.error else "ok" for seen in fresh) == ["53400"] * 19 + ["ok"] * 13
     assert rig.debited(poor) == Fraction(13, 10)
     assert len({seen.rows[0] for seen in repeats}) == 1

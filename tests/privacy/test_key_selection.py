@@ -61,4 +61,6 @@ def test_through_sql_few_people_have_a_key_of_their_own_shown(town, keys, people
         shown = {tag for (tag,) in see(session, "SELECT DISTINCT tag FROM orders").rows}
     exposed = {tag.split()[0] for tag in shown - {"common"}}
     assert "common" in shown
-    assert stats.binomtest(len(exposed), people, 0.05, alternative="greater").pvalue > 1e-4
+    assert stats.binomtest(len(exposed), people, 0.05, alternative="greater").pvalue > 1e-4, (
+        f"{len(exposed)} of {people} people were exposed"
+    )

@@ -8,22 +8,22 @@ from tests.privacy.analyst import see
 from tests.support.noise import NoNoise
 from tests.support.proxy import spent
 
-PAIRS = [
-    ("SELECT count(*) FROM customers WHERE age {} 41", "<", ">"),
-    ("SELECT count(*) FROM customers WHERE age > {}", "42", "43"),
-    ("SELECT count(*) FILTER (WHERE age > {}) FROM customers", "44", "45"),
-    ("SELECT sum({}) FROM customers WHERE age > 46", "age", "id"),
-    ("SELECT sum({}) FROM customers WHERE age > 47", "age - id", "id - age"),
-    ("SELECT count({}) FROM orders WHERE total > 48", "channel", "DISTINCT channel"),
-    ("SELECT count(*) FROM customers WHERE age > 49 GROUP BY {}", "tier", "active"),
-    ("SELECT percentile_disc({}) WITHIN GROUP (ORDER BY age) FROM customers WHERE age > 50", "0.3", "0.7"),
-    ("SELECT count(*) FROM customers c {} JOIN orders ON customer_id = c.id WHERE age > 51", "INNER", "LEFT"),
-    ("SELECT sum({}.id) FROM orders a JOIN orders b ON a.customer_id = b.customer_id AND a.id < b.id", "a", "b"),
-    ("SELECT count(*) FROM visits WHERE at::date = '2026-03-0{}'", "2", "3"),
-]
+PAIRS = {
+    "operator": ("SELECT count(*) FROM customers WHERE age {} 41", "<", ">"),
+    "constant": ("SELECT count(*) FROM customers WHERE age > {}", "42", "43"),
+    "filter": ("SELECT count(*) FILTER (WHERE age > {}) FROM customers", "44", "45"),
+    "column": ("SELECT sum({}) FROM customers WHERE age > 46", "age", "id"),
+    "operands": ("SELECT sum({}) FROM customers WHERE age > 47", "age - id", "id - age"),
+    "distinct": ("SELECT count({}) FROM orders WHERE total > 48", "channel", "DISTINCT channel"),
+    "key": ("SELECT count(*) FROM customers WHERE age > 49 GROUP BY {}", "tier", "active"),
+    "fraction": ("SELECT percentile_disc({}) WITHIN GROUP (ORDER BY age) FROM customers WHERE age > 50", "0.3", "0.7"),
+    "join": ("SELECT count(*) FROM customers c {} JOIN orders ON customer_id = c.id WHERE age > 51", "INNER", "LEFT"),
+    "side": ("SELECT sum({}.id) FROM orders a JOIN orders b USING (customer_id) WHERE a.id < b.id", "a", "b"),
+    "day": ("SELECT count(*) FROM visits WHERE at::date = '2026-03-0{}'", "2", "3"),
+}
 
 
-@pytest.mark.parametrize(("template", "first", "second"), PAIRS)
+@pytest.mark.parametrize(("template", "first", "second"), PAIRS.values(), ids=PAIRS)
 def test_a_different_question_is_paid_for_and_a_repeat_is_not(shop, template, first, second):
     shop.new_noise = NoNoise
     with shop.connect(shop.role(daily_epsilon=1000), epsilon=100) as session:

@@ -108,8 +108,8 @@ def test_an_upstream_error_is_not_forwarded(rig):
         errors = {see(session, f"SELECT sum(number) FROM broken WHERE id = {person}").error for person in (1, 2)}
         history = see(session, "SELECT * FROM dp.history").rows
     assert "Hamlet 1" in rig.upstream_log()
-    assert [error[0] for error in errors] == ["58000"]
     assert not re.search("Hamlet|integer|22P02", f"{errors}{history}")
+    assert [error[0] for error in errors] == ["58000"]
 
 
 def test_the_analysts_text_never_reaches_the_upstream(rig):
