@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from uuid import UUID
 
 import psycopg
 
@@ -59,6 +60,16 @@ class Compiled:
     """The rows of the domains that depend on constants alone."""
     sizes: dict[Domain, int] = field(default_factory=dict)
     """The sizes of the domains that no release feeds."""
+    last_rows: dict[tuple[UUID, ...], list[Row]] = field(default_factory=dict)
+    """The latest result, by the ids of its releases."""
+
+    @property
+    def plan(self) -> Plan:
+        """Raises the refusal, if that is what came of compiling."""
+        if isinstance(self.outcome, SqlError):
+            raise self.outcome
+        assert self.outcome
+        return self.outcome
 
 
 def no_rows(_: Released) -> list[Row]:

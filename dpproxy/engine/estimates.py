@@ -16,6 +16,7 @@ from dpproxy.rewrite.printer import Row
 
 LAPLACE_95 = math.log(20)
 _SIGNIFICANT = 10
+_NEXT_TO_NONE = Fraction(1, 20)
 Number = Fraction | float
 Formula = Callable[..., Number | None]
 
@@ -66,8 +67,10 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 
-def estimate(function: str, parts: Sequence[str], release: NoisyRelease, group: int) -> tuple[Number, float] | None:
-    """A value and the half-width of its noise's 95% interval. None if it divides by a count that may well be zero.
+def estimate(
+    function: str, parts: Sequence[str], release: NoisyRelease, group: int
+) -> tuple[Number, float | None] | None:
+    """A value and the half-width of its noise's 95% interval. None where too few people contribute to tell.
 
     The interval of a formula follows from its slope in each statistic. Adding those in squares is exact for one
     Laplace draw and slightly too wide for several.
@@ -75,7 +78,13 @@ def estimate(function: str, parts: Sequence[str], release: NoisyRelease, group: 
     formula, statistics = _FORMULAS[function], [release.sums[name] for name in parts]
     values = [each.values[group] for each in statistics]
     if len(values) == 1:
-        return values[0], LAPLACE_95 * float(statistics[0].noise)
+        return values[0], None if statistics[0].vague else LAPLACE_95 * float(statistics[0].noise)
+    # With no bound, a sum says only how many people contribute. The formula holds if that is next to none.
+    if any(
+        s.vague and abs(v) + LAPLACE_95 * s.noise > values[0] * _NEXT_TO_NONE
+        for s, v in zip(statistics, values, strict=True)
+    ):
+        return None
     if values[0] < max(LAPLACE_95 * statistics[0].noise, 0.5) or (value := formula(*values)) is None:
         return None
     shifts = []
@@ -103,6 +112,8 @@ def released_rows(node: Released, plan: ReleasePlan, release: NoisyRelease, keep
             return None
         value, margin = found
         if wanted.margin:
+            if margin is None:
+                return None
             # A count is rounded, so the whole number nearest the margin covers as well.
             return str(round(margin)) if wanted.function == "count" else f"{margin:.4g}"
         if wanted.function == "count":

@@ -11,10 +11,11 @@ from dpproxy.cost import Cost, brief
 from dpproxy.engine.answer import Engine, Request
 from dpproxy.engine.compiler import Compiled, no_rows
 from dpproxy.engine.payment import Bill
+from dpproxy.lexer import tokens
 from dpproxy.mechanisms.bounds import Clipping
 from dpproxy.mechanisms.keys import key_rule
 from dpproxy.plan.pricing import allot
-from dpproxy.plan.releases import Plan, ReleasePlan
+from dpproxy.plan.releases import ReleasePlan
 from dpproxy.plan.statistics import Choice, Measure, Statistic
 from dpproxy.plan.walk import free_columns, scans
 from dpproxy.rewrite.bounded import key_weights_sql
@@ -24,10 +25,7 @@ from dpproxy.rewrite.totals import norms_sql, one_pass_sql, takes_two_passes, we
 
 
 async def explain(engine: Engine, request: Request, compiled: Compiled, as_json: bool) -> list[Row]:
-    plan = compiled.outcome
-    if not isinstance(plan, Plan):
-        assert plan is not None
-        raise plan
+    plan = compiled.plan
     async with engine.ledger() as connection:
         bill = await engine.bill(connection, request, plan)
     due = sum((_due(bill, release) for release in plan.releases), Cost())
@@ -118,4 +116,27 @@ def _lines(number: int, release: dict[str, Any]) -> Iterator[str]:
         yield f"  {each['of']}: epsilon {each['epsilon']:.3g}, {each['method']}"
     for sql in release["sql"]:
         yield "  Bounded SQL (its lists of groups and weights are filled in when it runs):"
-        yield from (f"    {line}" for line in textwrap.wrap(sql, 110, break_long_words=False, break_on_hyphens=False))
+        for depth, clause in _clauses(sql):
+            indent = " " * (4 + 2 * min(depth, 15))
+            yield from textwrap.wrap(
+                clause,
+                116,
+                initial_indent=indent,
+                subsequent_indent=f"{indent}    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+
+
+def _clauses(sql: str) -> Iterator[tuple[int, str]]:
+    """The SQL cut before each SELECT, FROM, WHERE and GROUP BY, with how deeply each piece is nested."""
+    depth = start = start_depth = 0
+    previous = ""
+    for token in tokens(sql):
+        opens = token.keyword in ("select", "from", "where", "group") and token.start
+        if opens and (previous, token.keyword) not in (("rows", "from"), ("distinct", "from"), ("(", "where")):
+            yield start_depth, sql[start : token.start]
+            start, start_depth = token.start, depth
+        depth += (token.keyword == "(") - (token.keyword == ")")
+        previous = token.keyword
+    yield start_depth, sql[start:]

@@ -22,6 +22,8 @@ class NoisyRelease:
     groups: list[Row]
     sums: dict[str, NoisySums]
     choices: dict[str, list[str | None]] = field(default_factory=dict)
+    rank_margins: dict[str, float] = field(default_factory=dict)
+    """For each quantile: the part of a typical group's rows that its rank may be off by."""
     has_public_keys: bool = False
     people_per_key: int | None = None
     """If keys were selected: about how many people a key needed."""
@@ -38,6 +40,11 @@ class NoisyRelease:
                 list(map(Fraction, each["values"])), Fraction(each["noise"]), Fraction(each["bound"]), each["vague"]
             )
         return NoisyRelease(**data)
+
+    @property
+    def left_out(self) -> int:
+        """How many groups are not occupied, but for those with a NULL key, which seldom are."""
+        return sum(None not in self.groups[group] for group in set(range(len(self.groups))) - set(self.occupied))
 
     @cached_property
     def occupied(self) -> list[int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
 from dpproxy.cost import Cost
+from dpproxy.engine.compiler import Question
 from dpproxy.engine.noisy import FORMAT
 from dpproxy.ledger import debits, releases
 from dpproxy.ledger.budgets import read_balances
@@ -21,12 +22,11 @@ class Bill:
     connection: Connection
     privacy: Privacy
     role: str
-    text: str
+    asked: Question
     plan: Plan
     prices: Mapping[str, Cost]
     circumstances: tuple[object, ...]
     """What a release depends on besides its plan and its price: the policy and dp.max_error."""
-    time_zone: str
     stored: dict[str, Stored] = field(default_factory=dict)
     ids: dict[str, UUID] = field(default_factory=dict)
     receipt: Receipt | None = None
@@ -36,8 +36,10 @@ class Bill:
         return [release for release in self.plan.releases if release.name not in self.stored]
 
     def question(self, release: ReleasePlan) -> str:
-        zone = self.time_zone if release.uses_time_zone else None
-        return digest(FORMAT, release.name, release.selected, self.prices[release.name], zone, self.circumstances)
+        """Everything that decides what a release holds, but for the releases that feed it."""
+        zone = self.asked.reading.time_zone if release.uses_time_zone else None
+        fed = self.asked.keep_empty if release.feeds else None
+        return digest(FORMAT, release.name, release.selected, self.prices[release.name], zone, fed, self.circumstances)
 
     def key(self, release: ReleasePlan) -> str:
         return digest(self.question(release), [self.ids[self.plan.served_by[name]] for name in release.feeds])
@@ -60,7 +62,7 @@ class Bill:
         charges, reserve = self._charges({**unpaid, **now}), self._charges(later or {})
         if not charges:
             return
-        entry = self.receipt.statement if self.receipt else self.text
+        entry = self.receipt.statement if self.receipt else self.asked.text
         paid = await debits.debit(self.connection, self.privacy.time_zone, self.role, entry, charges, reserve)
         self.receipt = (
             Receipt(paid.statement, paid.cost + self.receipt.cost, paid.left, paid.day_left) if self.receipt else paid

@@ -13,13 +13,14 @@ from fractions import Fraction
 from itertools import product
 
 from dpproxy.cost import Cost
-from dpproxy.engine.estimates import write_value
+from dpproxy.engine.choosing import Chooser
 from dpproxy.engine.noisy import NoisyRelease
 from dpproxy.engine.summing import Summer
-from dpproxy.engine.upstream import Reader, integers
+from dpproxy.engine.upstream import Reader
 from dpproxy.errors import SqlError, past_limit
-from dpproxy.mechanisms import keys, ladders, ranks, variety
+from dpproxy.mechanisms import keys, variety
 from dpproxy.mechanisms.bounds import NoisySums
+from dpproxy.mechanisms.ladders import Ladder, ladder_for
 from dpproxy.mechanisms.noise import Noise
 from dpproxy.plan.domains import Domain
 from dpproxy.plan.nodes import Col, Const, Expr, Select, Values
@@ -27,11 +28,9 @@ from dpproxy.plan.pricing import Allotment
 from dpproxy.plan.ranges import Range
 from dpproxy.plan.releases import ReleasePlan
 from dpproxy.plan.statistics import Choice, Variety
-from dpproxy.rewrite.bounded import RANK_UNIT, first_holders_sql, histogram_sql, key_weights_sql
+from dpproxy.rewrite.bounded import first_holders_sql, key_weights_sql
 from dpproxy.rewrite.printer import ReleasedRows, Row
 from dpproxy.rewrite.rows import PrivateRows, domain_sql
-
-_FINE_SHARE = Fraction(1, 5)
 
 
 @dataclass
@@ -56,10 +55,10 @@ class ReleaseMaker:
             if isinstance(each, Variety):
                 sums[each.name] = await self._distinct(each, groups, shares[each.name])
         public = any(domain.query for domain in plan.domains)
-        release = NoisyRelease(list(plan.key_names), groups, sums, {}, public, self.people_per_key)
-        choices = {
-            s.name: await self._choose(s, release, shares[s.name]) for s in plan.statistics if isinstance(s, Choice)
-        }
+        release = NoisyRelease(
+            list(plan.key_names), groups, sums, has_public_keys=public, people_per_key=self.people_per_key
+        )
+        choices = {s.name: await self._choose(s, release, shares[s.name]) for s in plan.choices}
         spent, allowed = self.noise.spent, self.allotment.total
         if spent.epsilon > allowed.epsilon or spent.delta > allowed.delta:
             raise AssertionError("the mechanisms spent more than was debited")
@@ -116,11 +115,9 @@ class ReleaseMaker:
 
     async def _choose(self, choice: Choice, release: NoisyRelease, epsilon: Fraction) -> list[str | None]:
         assert choice.value
-        size = release.sums[choice.size]
-        bound = math.ceil(size.bound)
-        cells: ladders.Ladder | list[str]
+        cells: Ladder | list[str]
         if isinstance(choice.candidates, Range):
-            cells = _ladder(choice.candidates, choice.value.type.name)
+            cells = ladder_for(choice.value.type.name, choice.candidates.low, choice.candidates.high)
         else:
             if choice.candidates is None:
                 epsilon /= 2
@@ -128,69 +125,9 @@ class ReleaseMaker:
             else:
                 rows = await self._list(choice.candidates)
             cells = [text for (text,) in rows if text is not None]
-        span = cells.cells if isinstance(cells, ladders.Ladder) else range(len(cells))
-        for_fine = epsilon * _FINE_SHARE if isinstance(cells, ladders.Ladder) and cells.steps > 1 else Fraction(0)
-        reached = {
-            g: ranks.reachable_fraction(choice.fraction, float(size.values[g]), bound, len(span), epsilon - for_fine)
-            for g in (release.occupied if span else ())
-        }
-        fractions = {g: fraction for g, fraction in reached.items() if fraction is not None}
-        answers: list[str | None] = [None] * len(release.groups)
-        if not fractions:
-            return answers
-        groups, wanted, sensitivity = (
-            [release.groups[g] for g in fractions],
-            list(fractions.values()),
-            bound * RANK_UNIT,
-        )
-        histograms = await self._histograms(histogram_sql(self.rows, choice, groups, bound, cells), len(groups))
-        if choice.kind == "mode":
-            chosen = await asyncio.to_thread(
-                ranks.choose_commonest, self.noise, histograms, len(span), sensitivity, epsilon
-            )
-        else:
-            chosen = await asyncio.to_thread(
-                ranks.choose_ranked, self.noise, histograms, wanted, span, sensitivity, epsilon - for_fine
-            )
-        if isinstance(cells, ladders.Ladder):
-            steps = [0] * len(groups)
-            if for_fine:
-                histograms = await self._histograms(
-                    histogram_sql(self.rows, choice, groups, bound, cells, chosen), len(groups)
-                )
-                within = range(-cells.steps // 2, cells.steps // 2 + 1)
-                steps = await asyncio.to_thread(
-                    ranks.choose_ranked, self.noise, histograms, wanted, within, sensitivity, for_fine, 0
-                )
-            positions = (
-                min(max(cell * cells.steps + step, cells.low), cells.high)
-                for cell, step in zip(chosen, steps, strict=True)
-            )
-            texts = [write_value(cells.value(position), choice.value.type, _scale(choice)) for position in positions]
-        else:
-            texts = [cells[index] for index in chosen]
-        for g, text in zip(fractions, texts, strict=True):
-            answers[g] = text
-        return answers
-
-    async def _histograms(self, sql: str, count: int) -> list[ranks.Histogram]:
-        histograms: list[ranks.Histogram] = [{}] * count
-        for group, text in await self.reader.rows(sql):
-            numbers = integers(text)
-            histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
-        return histograms
+        return await Chooser(choice, cells, self.rows, self.reader, self.noise).choose(release, epsilon)
 
     def _too_many(self) -> SqlError:
         return past_limit(
             f"the statement would release more than {self.max_groups:,} groups", "Group more coarsely, or filter."
         )
-
-
-def _scale(choice: Choice) -> int | None:
-    return choice.candidates.scale if isinstance(choice.candidates, Range) else None
-
-
-def _ladder(span: Range, type_name: str) -> ladders.Ladder:
-    if type_name in ("date", "timestamp", "timestamptz"):
-        return ladders.moment_ladder(span.low, span.high, whole_days=type_name == "date")
-    return ladders.number_ladder(*((0, 86400) if type_name == "time" else (span.low, span.high)))

@@ -22,10 +22,11 @@ _LARGEST_COUNT, _LARGEST_SUM = 32, 130  # as powers of two
 # These affect accuracy alone. docs/benchmarks.md says how they were chosen.
 _CENSUS_SHARE = Fraction(2, 100)
 _LEAST_SHARE, _MOST_SHARE = Fraction(6, 100), Fraction(40, 100)
-_EVIDENCE = 150  # the bound gets the epsilon that makes people * epsilon reach this
+_EVIDENCE = 220  # the bound gets the epsilon that makes people * epsilon reach this
 _TAIL = 4.5  # a bound x times too large is about x^-_TAIL times as likely
 _STEEPEST = 0.2
-_PROBE_SHARE, _PROBE_DEPTH = Fraction(1, 4), 10
+_PROBE_SHARE, _SHALLOWEST_PROBE, _DEEPEST_PROBE = Fraction(1, 4), 6, 10
+_USUAL_GROWTH = 2.0  # buckets for each factor of e fewer people
 _TRUST, _MOST_STRETCH = 0.6, 3 * BUCKETS_PER_DOUBLING
 
 
@@ -105,12 +106,15 @@ def find_bound(
     bucket = _choose_bucket(noise, people, scale, largest, findable / crowd, for_bound)
     if bucket is None:
         return Clipping(10**scale, scale, left, vague=True)
-    if findable > 2 * wanted and findable > 2 and _PROBE_DEPTH * findable / crowd < _STEEPEST:
-        # Noise hides the last few people. A second, lower bound shows how fast the tail grows, and that is carried on.
+    # Noise hides the last few people, so the bound is carried on into the tail. Where there are enough people, a
+    # second, lower bound shows how fast that tail grows.
+    hidden, depth = math.log(max(findable / max(wanted, 1), 1)), min(_DEEPEST_PROBE, _STEEPEST * crowd / findable)
+    growth = _USUAL_GROWTH
+    if hidden > math.log(2) and depth > _SHALLOWEST_PROBE:
         left -= for_bound * _PROBE_SHARE
-        lower = _choose_bucket(noise, people, scale, largest, _PROBE_DEPTH * findable / crowd, for_bound * _PROBE_SHARE)
-        growth = max(bucket - lower, 0) / math.log(_PROBE_DEPTH) if lower is not None else 0
-        bucket += min(round(_TRUST * growth * math.log(findable / max(wanted, 1))), _MOST_STRETCH)
+        lower = _choose_bucket(noise, people, scale, largest, depth * findable / crowd, for_bound * _PROBE_SHARE)
+        growth = growth if lower is None else _TRUST * max(bucket - lower, 0) / math.log(depth)
+    bucket += min(round(growth * hidden), _MOST_STRETCH)
     return Clipping(edge(bucket, scale), scale, left)
 
 

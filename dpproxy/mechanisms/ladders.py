@@ -38,7 +38,14 @@ class NumberLadder(Ladder):
         return (100 + within) * Fraction(10) ** (decade + SMALLEST_POWER - 2) * (1 if position > 0 else -1)
 
 
-def number_ladder(low: Fraction | float, high: Fraction | float) -> Ladder:
+def ladder_for(type_name: str, low: Fraction | float, high: Fraction | float) -> Ladder:
+    """Moments, times and intervals are placed by their seconds."""
+    if type_name in ("date", "timestamp", "timestamptz"):
+        return _moment_ladder(low, high, whole_days=type_name == "date")
+    return _number_ladder(0, _DAY) if type_name == "time" else _number_ladder(low, high)
+
+
+def _number_ladder(low: Fraction | float, high: Fraction | float) -> Ladder:
     steps = 1000
 
     def position(value: Fraction | float) -> int:
@@ -52,7 +59,7 @@ def number_ladder(low: Fraction | float, high: Fraction | float) -> Ladder:
     return NumberLadder(position(low), max(position(low), position(high)), steps, 0)
 
 
-def moment_ladder(low: Fraction | float, high: Fraction | float, whole_days: bool) -> Ladder:
+def _moment_ladder(low: Fraction | float, high: Fraction | float, whole_days: bool) -> Ladder:
     """Cells are days. Positions are days or seconds."""
     step = _DAY if whole_days else 1
     first = min(_FIRST_DAY * _DAY, high) if low == -math.inf else low

@@ -32,6 +32,11 @@ def reachable_fraction(wanted: Fraction, size: float, bound: int, candidates: in
     return min(max(float(wanted), edge), 1 - edge)
 
 
+def rank_margin(size: float, bound: int, fraction: float, epsilon: Fraction) -> float:
+    """The 95% margin of a choice's rank, as a part of the group's weight, if the values there are evenly spread."""
+    return min(2 * max(fraction, 1 - fraction) * bound * math.log(20) / float(epsilon) / size, 1)
+
+
 def choose_ranked(
     noise: Noise,
     histograms: Sequence[Histogram],

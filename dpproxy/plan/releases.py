@@ -51,7 +51,7 @@ class ReleasePlan:
     @property
     def lists(self) -> list[Select]:
         """The public queries for its keys and candidates."""
-        found = (*(domain.query for domain in self.domains), *(getattr(s, "candidates", None) for s in self.statistics))
+        found = (*(domain.query for domain in self.domains), *(choice.candidates for choice in self.choices))
         return [query for query in found if isinstance(query, Select)]
 
     @cached_property
@@ -68,12 +68,16 @@ class ReleasePlan:
         return [each for each in self.statistics if isinstance(each, Measure)]
 
     @property
+    def choices(self) -> list[Choice]:
+        return [each for each in self.statistics if isinstance(each, Choice)]
+
+    @property
     def selected(self) -> tuple[int, ...]:
         return next((domain.positions for domain in self.domains if domain.query is None), ())
 
     @property
     def selections(self) -> int:
-        return bool(self.selected) + sum(isinstance(s, Choice) and s.candidates is None for s in self.statistics)
+        return bool(self.selected) + sum(choice.candidates is None for choice in self.choices)
 
     def is_fixed(self, *values: Expr) -> bool:
         return self.one_row or free_columns(*values) <= self.fixed

@@ -17,6 +17,7 @@ from dpproxy.policy.types import NUMERIC, TEXT
 
 MAX_SCALE = 18
 _MAX_PROVED_BOUND = 10**30
+_SHIFT_FREE = (*SPREADS, "covar_pop", "covar_samp", "corr", "regr_slope", "regr_r2")
 # Shares of a release's epsilon, against 1 for a statistic that an aggregate is made of.
 _HELPER_WEIGHT, _DIVISOR_WEIGHT = Fraction(1, 3), Fraction(1, 2)
 
@@ -126,6 +127,8 @@ class StatisticSet:
                 ("count", (self._count("rows", conditions),)) if ones else ("sum", (self._sum(values[0], conditions),))
             )
         rows = self._count("rows", present, _DIVISOR_WEIGHT if self.one_row else Fraction(1))
+        if self.one_row and agg.name in _SHIFT_FREE:
+            values = list(map(_centred, values))
         if agg.name not in PAIRS:
             x = values[0]
             powers = [x, _product(x, x)] if agg.name in SPREADS else [x]
@@ -211,6 +214,14 @@ def _clamped(value: Expr) -> Expr:
     if isinstance(value, Case):
         return replace(value, results=tuple(map(_clamped, value.results)))
     return rebuild(value, _clamped) if isinstance(value, Call | Cast) and value.type.is_number else value
+
+
+def _centred(value: Expr) -> Expr:
+    """Move a value with a declared range to around zero, where it and its square need smaller bounds."""
+    span = Ranges(_declared_range).of(value)
+    if not (span.is_bounded and _has_chosen_range(value)):
+        return value
+    return call("-", cast_to(value, NUMERIC), Const(str(round((span.low + span.high) / 2)), NUMERIC))
 
 
 def _declared_range(value: Expr) -> Range:

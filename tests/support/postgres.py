@@ -28,7 +28,18 @@ class Postgres(testing.postgresql.Postgresql):
         if user := server_user():
             for folder in (self.base_dir, self.get_data_directory(), os.path.join(self.base_dir, "tmp")):
                 os.chown(folder, pwd.getpwnam(user).pw_uid, -1)
-        arguments = ["-D", self.get_data_directory(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        arguments = [
+            "-D",
+            self.get_data_directory(),
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        ]
         subprocess.run([self.initdb, *arguments], check=True, capture_output=True, user=user, cwd="/")
 
     def start(self):

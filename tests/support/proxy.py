@@ -122,7 +122,9 @@ class ProxyProcess(Proxy):
 
 
 def run_cli(*arguments, stdin=None):
-    return subprocess.run([*PROGRAM, *map(str, arguments)], input=stdin, capture_output=True, text=True, env=ENVIRONMENT)
+    return subprocess.run(
+        [*PROGRAM, *map(str, arguments)], input=stdin, capture_output=True, text=True, env=ENVIRONMENT
+    )
 
 
 def value(session, sql, *parameters):

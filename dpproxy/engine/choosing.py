@@ -1,0 +1,94 @@
+"""Releasing a quantile, an extreme or a mode for each group: first a coarse cell, then a fine step within it."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import median
+
+from dpproxy.engine.estimates import write_value
+from dpproxy.engine.noisy import NoisyRelease
+from dpproxy.engine.upstream import Reader, integers
+from dpproxy.mechanisms import ranks
+from dpproxy.mechanisms.ladders import Ladder
+from dpproxy.mechanisms.noise import Noise
+from dpproxy.plan.ranges import Range
+from dpproxy.plan.statistics import Choice
+from dpproxy.rewrite.bounded import RANK_UNIT, histogram_sql
+from dpproxy.rewrite.printer import Row
+from dpproxy.rewrite.rows import PrivateRows
+
+_FINE_SHARE = Fraction(1, 5)
+
+
+@dataclass
+class Chooser:
+    choice: Choice
+    cells: Ladder | list[str]
+    """The candidates, which are public or already released."""
+    rows: PrivateRows
+    reader: Reader
+    noise: Noise
+
+    async def choose(self, release: NoisyRelease, epsilon: Fraction) -> list[str | None]:
+        """Guarantees: epsilon-DP. Which groups get a value, and the rank aimed at, follow from released counts."""
+        choice, cells, size = self.choice, self.cells, release.sums[self.choice.size]
+        bound = math.ceil(size.bound)
+        span = cells.cells if isinstance(cells, Ladder) else range(len(cells))
+        for_fine = epsilon * _FINE_SHARE if isinstance(cells, Ladder) and cells.steps > 1 else Fraction(0)
+        for_coarse = epsilon - for_fine
+        reached = {
+            g: ranks.reachable_fraction(choice.fraction, float(size.values[g]), bound, len(span), for_coarse)
+            for g in (release.occupied if span else ())
+        }
+        fractions = {g: fraction for g, fraction in reached.items() if fraction is not None}
+        if not fractions:
+            return [None] * len(release.groups)
+        groups, wanted, sensitivity = (
+            [release.groups[g] for g in fractions],
+            list(fractions.values()),
+            bound * RANK_UNIT,
+        )
+        histograms = await self._histograms(groups, bound)
+        if choice.kind == "mode":
+            chosen = await asyncio.to_thread(
+                ranks.choose_commonest, self.noise, histograms, len(span), sensitivity, epsilon
+            )
+        else:
+            chosen = await asyncio.to_thread(
+                ranks.choose_ranked, self.noise, histograms, wanted, span, sensitivity, for_coarse
+            )
+            release.rank_margins[choice.name] = median(
+                abs(fraction - float(choice.fraction))
+                + ranks.rank_margin(float(size.values[g]), bound, fraction, for_coarse)
+                for g, fraction in fractions.items()
+            )
+        steps = [0] * len(groups)
+        if isinstance(cells, Ladder) and for_fine:
+            histograms = await self._histograms(groups, bound, chosen)
+            within = range(-cells.steps // 2, cells.steps // 2 + 1)
+            # The middle of a cell is the round number, which is kept unless there is evidence for another.
+            steps = await asyncio.to_thread(
+                ranks.choose_ranked, self.noise, histograms, wanted, within, sensitivity, for_fine, 0
+            )
+        texts = dict(zip(fractions, map(self._text, chosen, steps), strict=True))
+        return [texts.get(g) for g in range(len(release.groups))]
+
+    async def _histograms(
+        self, groups: Sequence[Row], bound: int, centres: Sequence[int] | None = None
+    ) -> list[ranks.Histogram]:
+        histograms: list[ranks.Histogram] = [{}] * len(groups)
+        for group, text in await self.reader.rows(
+            histogram_sql(self.rows, self.choice, groups, bound, self.cells, centres)
+        ):
+            numbers = integers(text)
+            histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
+        return histograms
+
+    def _text(self, cell: int, step: int) -> str:
+        if not isinstance(self.cells, Ladder):
+            return self.cells[cell]
+        assert self.choice.value and isinstance(self.choice.candidates, Range)
+        position = min(max(cell * self.cells.steps + step, self.cells.low), self.cells.high)
+        return write_value(self.cells.value(position), self.choice.value.type, self.choice.candidates.scale)
