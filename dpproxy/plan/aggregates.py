@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from dpproxy.errors import SqlError, revealing, unsupported
+from dpproxy.plan.nodes import Call, Expr
+from dpproxy.plan.walk import walk
 from dpproxy.policy.types import BOOL, FLOAT8, INT4, INT8, INTERVAL, NUMERIC, TEXT, Type
 
 SPREADS = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
@@ -46,3 +48,8 @@ def window_type(name: str, args: Sequence[Type]) -> Type:
     if name in PAIRS:
         raise unsupported(f"{name} as a window function", "Compute it with GROUP BY.")
     return RANKS.get(name) or aggregate_type(name, args)
+
+
+def has_months(value: Expr) -> bool:
+    """Whether the value is an interval that counts years and months, which sums and keys would turn into days."""
+    return value.type == INTERVAL and any(isinstance(node, Call) and node.name == "age" for node in walk(value))

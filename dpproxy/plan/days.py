@@ -18,6 +18,7 @@ from dpproxy.plan.nodes import Cast, Const, Expr, Extend, InList, Join, LeftJoin
 from dpproxy.plan.spans import allowed_spans
 from dpproxy.plan.walk import N, cast_to, join, outputs, reads_private, rebuild, scans, walk
 from dpproxy.policy.types import DATE, TEXT
+from dpproxy.quoting import identifier
 
 
 def day_of(scan: Scan, budget_zone: str) -> Expr:
@@ -66,7 +67,8 @@ class DayLimiter:
             if not (moments.is_ordinary(span.low) and moments.is_ordinary(span.high)):
                 raise revealing(
                     f"each day of {table} has its own budget, and this statement does not say which days it reads",
-                    f"Give {column} both ends in WHERE, as in {column} >= '2026-03-01' AND {column} < '2026-03-02'.",
+                    f"Give the column {identifier(column)} both ends in WHERE, as in "
+                    f"{column} >= '2026-03-01' AND {column} < '2026-03-02'.",
                 )
             first, last = (moments.to_local(Fraction(end), zone) // moments.DAY for end in (span.low, span.high))
             if len(days) + last - first >= self.max_days:

@@ -116,6 +116,15 @@ class KeyFinder:
                 groups.remove(other)
                 positions, sources = sorted(positions + other[0]), sources | other[1]
             groups.append((positions, sources))
+        for condition in self.conditions:
+            used = free_columns(substitute(condition, self.replaced))
+            linking = {id(self.sources[col]) for col in used} if used <= self.sources.keys() else set()
+            linked = [group for group in groups if group[1].keys() & linking]
+            sources = {number: source for group in linked for number, source in group[1].items()}
+            # Keys that a condition links are listed together, so that it can rule out some of their combinations.
+            if len(linked) > 1 and math.prod(source.size for source in sources.values()) <= _MAX_COMBINATIONS:
+                groups = [group for group in groups if group not in linked]
+                groups.append((sorted(position for group in linked for position in group[0]), sources))
         found = [
             Domain(tuple(positions), self._query([known[p] for p in positions], list(sources.values())))
             for positions, sources in groups
@@ -239,7 +248,9 @@ class KeyFinder:
     def _composed(self, expr: Expr) -> Expr | None:
         if isinstance(expr, Col | Scalar):
             origins = self.origins.get(expr, ()) if isinstance(expr, Col) else [(expr.input, expr.value)]
-            queries = [KeyFinder(rel, self.catalog, self.zone).domains([v])[0].query for rel, v in origins]
+            about = [c for c in self.conditions if free_columns(c) == {expr} and not _has_subquery(c)]
+            narrowed = ((join([rel], (substitute(c, {expr: value}) for c in about)), value) for rel, value in origins)
+            queries = [KeyFinder(rel, self.catalog, self.zone).domains([v])[0].query for rel, v in narrowed]
             return self._union(expr, cast(list[Select], queries)) if queries and None not in queries else None
         if isinstance(expr, Case) and all(isinstance(result, Const) for result in expr.results):
             return self._listed(expr, cast(Sequence[Const], expr.results))

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from dpproxy.errors import unsupported
 from dpproxy.plan.nodes import Call, Case, Cast, Col, Const, Expr, InList
+from dpproxy.plan.walk import cast_to
 from dpproxy.policy.types import BOOL, INTEGER_BITS, Type
 
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
@@ -152,7 +153,7 @@ def _text() -> Iterator[Form]:
     yield form("regexp_replace(text, text!, text!) text", replaced + ")")
     yield form("regexp_replace(text, text!, text!, text!) text", replaced + ", {3})")
     yield from (form(f"to_char({kind}, text!) text") for kind in ("timestamp:moment", "timestamptz:moment"))
-    yield from (form(f"to_char({kind}, text!) text") for kind in ("integer", "numeric:number", "float:float"))
+    yield from (form(f"to_char({kind}, text!) text") for kind in ("integer", "numeric:number", "float"))
     yield form("to_char(interval:span, text!) text")
 
 
@@ -247,7 +248,7 @@ def _arrays() -> Iterator[Form]:
     yield form("cardinality(array) int4")
     yield form("array_length(array, int4) int4")
     yield form("array_position(array, any) int4", "CASE WHEN array_ndims({0}) = 1 THEN array_position({0}, {1}) END")
-    yield form("array_to_string(array, text!) text")
+    yield form("array_to_string(array, text) text", "CASE WHEN length({1}) <= 50 THEN array_to_string({0}, {1}) END")
     yield form("string_to_array(text:short, text) text[]")
     yield from (form(f"{name}(text:short, text!) text[]") for name in ("regexp_match", "regexp_split_to_array"))
     yield form("contains(array, any) bool", plain="({1} = ANY ({0}))")
@@ -285,10 +286,13 @@ def find_form(name: str, args: Sequence[Expr]) -> Form:
 def call(name: str, *args: Expr) -> Call:
     """A typed call, or a refusal if the table has no total form for it."""
     if name in VARIADIC:
-        return Call(name, args, _variadic_type(name, args))
+        kind = _variadic_type(name, args)
+        return Call(name, unified(args) if name in ("coalesce", "greatest", "least", "array") else args, kind)
     form = find_form(name, args)
     first = element_type(args[0].type) if form.args[0] == "array" else args[0].type
-    if form.args[-1] == "any" and first.family != args[-1].type.family:
+    # PostgreSQL would convert a whole array to compare it with another type, and that can raise.
+    comparable = first.matches(args[-1].type) if form.args[0] == "array" else first.family == args[-1].type.family
+    if form.args[-1] == "any" and not comparable:
         raise unsupported(f"comparing {first.name} with {args[1].type.name}", "Cast one side.")
     _check_literals(form, args)
     if form.result == "element":
@@ -322,6 +326,16 @@ def is_null_if(expr: Expr, null: Container[Expr]) -> bool:
     return any(is_null_if(arg, null) for arg in expr.args[: 1 if expr.name == "nullif" else None])
 
 
+def rejects(condition: Expr, nulls: Container[Expr]) -> bool:
+    """Whether the condition cannot be true when these columns are NULL."""
+    match condition:
+        case Call("and" | "or" as name, parts):
+            return (any if name == "and" else all)(rejects(part, nulls) for part in parts)
+        case Call("not", (Call("is null", (value,)),)) | Call("is true" | "is false", (value,)):
+            return is_null_if(value, nulls)
+    return is_null_if(condition, nulls)
+
+
 def _variadic_type(name: str, args: Sequence[Expr]) -> Type:
     if name in ("and", "or"):
         return BOOL
@@ -333,7 +347,14 @@ def _variadic_type(name: str, args: Sequence[Expr]) -> Type:
         raise unsupported(f"{name} of an unsupported type")
     if name == "array" and is_array(args[0].type):
         raise unsupported("an array of arrays")
-    return Type(args[0].type.name + "[]") if name == "array" else common_type([arg.type for arg in args])
+    kind = common_type([arg.type for arg in args])
+    return Type(kind.name + "[]") if name == "array" else kind
+
+
+def unified(values: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The values with the casts to their common type written out. One that PostgreSQL added would have no guard."""
+    kind = common_type([value.type for value in values])
+    return tuple(cast_to(value, kind) for value in values)
 
 
 def common_type(types: Sequence[Type]) -> Type:
@@ -361,8 +382,8 @@ def _check_literals(form: Form, args: Sequence[Expr]) -> None:
         problem = "a pattern that ends in an escape character"
     elif form.name == "regexp_replace" and len(texts[1]) > 100:
         problem = "a replacement of more than 100 characters"
-    elif form.name in ("replace", "array_to_string") and len(texts[0].encode()) > 250:
-        problem = "a text to put in of more than 250 bytes"
+    elif form.name == "replace" and len(texts[0].encode()) > 250:
+        problem = "a replacement of more than 250 bytes"
     elif form.name == "to_char" and args[0].type.is_number and not re.fullmatch(_NUMBER_FORMAT, texts[0]):
         problem = "a number format other than 9, 0, G, D, L, S, MI, PR, FM, punctuation and quoted text"
     elif form.name == "width_bucket" and not all(1e-50 < abs(float(t or 0)) < 1e50 or not float(t or 0) for t in texts):

@@ -6,9 +6,10 @@ from itertools import chain, combinations, product
 from sqlglot import exp
 
 from dpproxy.errors import past_limit
-from dpproxy.plan.lower_expr import Scope, comparable, lower
+from dpproxy.plan.lower_aggregate import comparable
 from dpproxy.plan.nodes import Agg, Aggregate, Call, Col, Const, Def, Expr, Node, Rel, Select, SetOp, define
 from dpproxy.plan.parse import Tree, expect
+from dpproxy.plan.scope import Scope
 from dpproxy.plan.walk import free_columns, join, outputs, reads_private, rebuild, substitute
 from dpproxy.policy.types import INT4
 
@@ -89,7 +90,7 @@ def _one_set(rel: Rel, grouped: Keys, every_key: Keys, scope: Scope) -> Select:
 def grouping_sets(clause: Tree, scope: Scope) -> list[Keys]:
     def keys(item: Tree) -> Keys:
         parts = item.expressions if isinstance(item, exp.Tuple) else [item]
-        return tuple(comparable(lower(part, scope)) for part in parts)
+        return tuple(comparable(scope.lower(part)) for part in parts)
 
     def expand(item: Tree) -> list[Keys]:
         if isinstance(item, exp.GroupingSets):

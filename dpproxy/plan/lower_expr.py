@@ -1,21 +1,20 @@
 """Lowering sqlglot's expressions to the plan's. A node, argument, function or type that is not listed is refused."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
 from dpproxy.errors import SqlError, State, unsupported
-from dpproxy.plan.aggregates import COLLECTING, PERCENTILES, SYNONYMS, aggregate_type, listing, window_type
-from dpproxy.plan.functions import COMPARISONS, NEGATED, call, common_type, element_type, is_array
+from dpproxy.plan.aggregates import aggregate_type
+from dpproxy.plan.functions import COMPARISONS, NEGATED, call, common_type, is_array, unified
+from dpproxy.plan.lower_aggregate import lower_aggregate, lower_window
 from dpproxy.plan.nodes import (
     FALSE,
     TRUE,
     Agg,
     Aggregate,
     Among,
-    Bound,
     Call,
     Case,
     Cast,
@@ -23,21 +22,19 @@ from dpproxy.plan.nodes import (
     Const,
     Exists,
     Expr,
-    Frame,
     InList,
-    Over,
+    Join,
     Scalar,
     Select,
-    SortKey,
     Unknown,
     define,
 )
-from dpproxy.plan.parse import FunctionKinds, Tree, calls_any, expect, function_name, get_constant, is_call, read_type
-from dpproxy.plan.series import series_of
-from dpproxy.plan.spellings import compare_rows, named_interval, restate, row_text
-from dpproxy.plan.walk import cast_to, free_columns
-from dpproxy.policy.catalog import Catalog
-from dpproxy.policy.types import FLOAT8, INT4, KNOWN_TYPES, NUMERIC, OPAQUE, TEXT, TIMESTAMPTZ, Type
+from dpproxy.plan.parse import Tree, calls_any, expect, function_name, get_constant, is_call, read_type
+from dpproxy.plan.scope import Scope
+from dpproxy.plan.series import array_items, series_of
+from dpproxy.plan.spellings import compare_rows, named_interval, restate
+from dpproxy.plan.walk import cast_to
+from dpproxy.policy.types import INT4, KNOWN_TYPES, NUMERIC, OPAQUE, TEXT, TIMESTAMPTZ, Type
 
 _OPERATORS: dict[type, str] = {
     **{exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="},
@@ -52,44 +49,6 @@ _OPERATORS: dict[type, str] = {
 _PREFIXES: dict[type, str] = {exp.Neg: "-", exp.Abs: "abs", exp.Sqrt: "sqrt", exp.Cbrt: "cbrt", exp.BitwiseNot: "~"}
 # PostgreSQL does not write out the casts that it adds to the arguments of calls spelt with keywords.
 _UNWRITTEN_CASTS = {"int2": INT4, "date": TIMESTAMPTZ}
-ROW_MARK = ""
-"""The name, which no column can have, of a table's value that is NULL only in the rows that an outer join adds."""
-_ARRAY_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.DOTALL)
-
-
-@dataclass
-class Scope:
-    """What one SELECT can name, and the aggregate and window calls found in it so far."""
-
-    catalog: Catalog
-    kinds: FunctionKinds
-    lower_query: Callable[[Tree, "Scope"], Select]
-    parent: "Scope | None" = None
-    ctes: dict[str, tuple[exp.CTE, "Scope"]] = field(default_factory=dict)
-    tables: dict[str, list[tuple[str, Expr]]] = field(default_factory=dict)
-    unqualified: list[tuple[str, Expr]] = field(default_factory=list)
-    named_windows: dict[str, exp.Window] = field(default_factory=dict)
-    aggregates: dict[Agg, Col] = field(default_factory=dict)
-    groupings: dict[tuple[Expr, ...], Col] = field(default_factory=dict)
-    windows: dict[Over, Col] = field(default_factory=dict)
-    expansions: dict[Call, Col] = field(default_factory=dict)
-    """The calls of generate_series and unnest outside FROM."""
-    subqueries: dict[str, Select] = field(default_factory=dict)
-
-    def child(self) -> "Scope":
-        return Scope(self.catalog, self.kinds, self.lower_query, self)
-
-    def chain(self) -> Iterator["Scope"]:
-        yield self
-        if self.parent:
-            yield from self.parent.chain()
-
-    def subquery(self, tree: Tree) -> Select:
-        """Lowered once, so that the same text in GROUP BY and in the select list gives the same expression."""
-        text = tree.sql()
-        if text not in self.subqueries:
-            self.subqueries[text] = self.lower_query(tree, self)
-        return self.subqueries[text]
 
 
 def lower_output(tree: Tree, scope: Scope) -> Expr:
@@ -142,31 +101,18 @@ def lower(tree: Tree, scope: Scope) -> Expr:
             return _among([lower(item, scope) for item in left], "=", scope.subquery(tree.args["query"]))
         case exp.Subquery() | exp.Select() | exp.SetOperation():
             select = scope.subquery(tree)
+            if select.input == Join() and isinstance(select.outputs[0], Const):
+                return select.outputs[0]
             return Scalar(select.input, select.outputs[0], select.outputs[0].type)
         case exp.Window():
-            return _window(tree, scope)
+            return lower_window(tree, scope)
         case exp.Dot() if tree.this.name == "dp" and tree.expression.name == "margin":
-            return _aggregate(tree.expression.expressions[0], scope, margin=True)
+            return lower_aggregate(tree.expression.expressions[0], scope, margin=True)
         case exp.Filter() | exp.WithinGroup():
-            return _aggregate(tree, scope)
+            return lower_aggregate(tree, scope)
         case exp.Anonymous():
             return _function(tree, scope)
     return _special_call(tree, scope)
-
-
-def lower_order(order: Tree | None, scope: Scope) -> tuple[SortKey, ...]:
-    return tuple(sort_key(item, lower(item.this, scope)) for item in order.expressions) if order else ()
-
-
-def sort_key(item: Tree, value: Expr) -> SortKey:
-    expect(item, "this", "desc", "nulls_first")
-    return SortKey(comparable(value), bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
-
-
-def comparable(value: Expr) -> Expr:
-    if value.type == OPAQUE and not isinstance(value, Unknown):
-        return Unknown(unsupported("sorting or grouping by a column of this type"))
-    return value
 
 
 def connect(name: str, parts: Sequence[Expr]) -> Expr:
@@ -182,21 +128,9 @@ def negate(condition: Expr) -> Expr:
         return replace(condition, name=NEGATED[condition.name])
     if isinstance(condition, Call) and condition.name == "not":
         return condition.args[0]
+    if isinstance(condition, Call) and condition.name in ("and", "or"):
+        return connect("or" if condition.name == "and" else "and", [negate(part) for part in condition.args])
     return _call("not", condition)
-
-
-def array_items(array: Expr) -> list[Expr] | None:
-    """The items of an array that is written out. None for one that is computed."""
-    if isinstance(array, Cast) and is_array(array.type):
-        items = array_items(array.arg)
-        return items and [cast_to(item, element_type(array.type)) for item in items]
-    if isinstance(array, Call) and array.name == "array":
-        return list(array.args)
-    if isinstance(array, Const) and is_array(array.type) and re.match(r"\{(?!\{)", array.value or ""):
-        found = _ARRAY_ITEM.finditer((array.value or "")[1:-1])
-        texts = (None if item[2] == "NULL" else item[2] or re.sub(r"(?s)\\(.)", r"\1", item[1]) for item in found)
-        return [Const(text, element_type(array.type)) for text in texts]
-    return None
 
 
 def _call(name: str, *args: Expr) -> Expr:
@@ -294,13 +228,13 @@ def _case(tree: exp.Case, scope: Scope) -> Expr:
             _call("=", subject if subject.type.family == w.type.family else cast_to(subject, w.type), w) for w in whens
         ]
     results = [lower(result, scope) for result in (*(b.args["true"] for b in branches), tree.args["default"])]
-    return Case(tuple(whens), tuple(results), common_type([result.type for result in results]))
+    return Case(tuple(whens), unified(results), common_type([result.type for result in results]))
 
 
 def _function(tree: exp.Anonymous, scope: Scope) -> Expr:
     name = function_name(tree)
     if name in scope.kinds.aggregate:
-        return _aggregate(tree, scope)
+        return lower_aggregate(tree, scope)
     if name == "array":
         return _array_of(scope.subquery(tree.expressions[0]))
     if name == "make_interval" and all(isinstance(arg, exp.Kwarg) for arg in tree.expressions):
@@ -363,108 +297,3 @@ def _special_call(tree: Tree, scope: Scope) -> Expr:
             name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(str(tree.args.get("position")), "btrim")
             return _call(name, *parts("this", "expression", besides=("position",)))
     raise unsupported(f"the expression {tree.sql(dialect='postgres')[:60]}")
-
-
-def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]], Type]) -> Agg:
-    condition, order, within = None, None, None
-    if isinstance(tree, exp.Filter):
-        tree, condition = tree.this, lower(tree.expression.this, scope)
-    if isinstance(tree, exp.WithinGroup):
-        tree, within = tree.this, lower_order(tree.expression, scope)
-    if not isinstance(tree, exp.Anonymous) or function_name(tree) not in scope.kinds.aggregate:
-        raise unsupported("dp.margin of anything but one aggregate call", "Write it as dp.margin(sum(x)).")
-    name, items = SYNONYMS.get(function_name(tree), function_name(tree)), list(tree.expressions)
-    if items and isinstance(items[-1], exp.Order):
-        order, items[-1] = items[-1], items[-1].this
-    distinct = bool(items) and isinstance(items[0], exp.Distinct)
-    items = [*items[0].expressions, *items[1:]] if distinct else items
-    if name.endswith(("_agg", "xmlagg")) and name not in COLLECTING:
-        raise listing(name)
-    args = tuple(_argument(name, item, scope) for item in items if not isinstance(item, exp.Star))
-    fraction = None
-    if within is not None:
-        if name in PERCENTILES:
-            fraction = _fraction(name, args[0])
-        elif name != "mode":
-            raise unsupported(f"{name} WITHIN GROUP")
-        args = (within[0].value,)
-    if distinct:
-        args = tuple(map(comparable, args))
-    if unknown := next((arg for arg in args if isinstance(arg, Unknown)), None):
-        raise unknown.error
-    keys = within or (lower_order(order, scope) if name in COLLECTING else ())
-    return Agg(name, args, type_of(name, [arg.type for arg in args]), distinct, condition, keys, fraction)
-
-
-def _argument(name: str, tree: Tree, scope: Scope) -> Expr:
-    """Only count takes rows: those of a table, of which it needs no value, and those that are written out."""
-    if name == "count" and is_call(tree, "row"):
-        return row_text([lower(item, scope) for item in tree.expressions])
-    if name == "count" and isinstance(tree, exp.Column) and tree.is_star and not isinstance(tree.parent, exp.Distinct):
-        return dict(scope.tables.get(tree.table, ())).get(ROW_MARK) or lower(tree, scope)
-    return lower(tree, scope)
-
-
-def _fraction(name: str, given: Expr) -> str:
-    """One fraction, or several with a comma after each, which `_aggregate` takes apart."""
-    items = array_items(given)
-    values = [item.value if isinstance(item, Const) else None for item in items or [given]]
-    if is_array(given.type) != bool(items) or not all(value and 0 <= float(value) <= 1 for value in values):
-        raise unsupported(f"{name} without constant fractions from 0 to 1", "Write them as literals.")
-    return ",".join(value or "" for value in values) + ("," if items else "")
-
-
-def _aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
-    found = _read_call(tree.unnest(), scope, aggregate_type)
-    own = [value for _, value in scope.unqualified] + [v for columns in scope.tables.values() for _, v in columns]
-    if (used := free_columns(found)) and not used & free_columns(*own):
-        raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
-    if margin:
-        found = replace(found, type=FLOAT8, margin=True)
-    if "," not in (found.fraction or ""):
-        return scope.aggregates.setdefault(found, Col(found.type))
-    fractions = (found.fraction or "").split(",")[:-1]
-    values = [scope.aggregates.setdefault(replace(found, fraction=each), Col(found.type)) for each in fractions]
-    array = call("array", *values)
-    return Case((call("is null", values[0]),), (Const(None, array.type), array), array.type)
-
-
-def _window(tree: exp.Window, scope: Scope) -> Expr:
-    found = _read_call(tree.this, scope, window_type)
-    if found.name in ("ntile", "nth_value") and not _is_positive(found.args[-1]):
-        raise unsupported(f"{found.name} without a positive constant", "Write the number as a literal.")
-    if found.name in ("lag", "lead") and len(found.args) > 1 and not isinstance(found.args[1], Const):
-        raise unsupported(f"{found.name} without a constant offset", "Write the offset as a literal.")
-    clauses: dict[str, Tree] = {}
-    definition: exp.Window | None = tree
-    while definition:
-        expect(definition, "this", "alias", "over", "partition_by", "order", "spec")
-        clauses = {name: value for name, value in definition.args.items() if value} | clauses
-        definition = scope.named_windows.get(definition.alias)
-    partition = tuple(comparable(lower(item, scope)) for item in clauses.get("partition_by") or ())
-    frame = _frame(clauses["spec"], scope) if "spec" in clauses else None
-    over = Over(found, partition, lower_order(clauses.get("order"), scope), frame, found.type)
-    return scope.windows.setdefault(over, Col(over.type))
-
-
-def _is_positive(value: Expr) -> bool:
-    return isinstance(value, Const) and (value.value or "").isdigit() and value.value != "0"
-
-
-def _frame(spec: Tree, scope: Scope) -> Frame:
-    def bound(end: str) -> Bound:
-        value, side = spec.args.get(end), str(spec.args.get(f"{end}_side"))
-        if value is None or value == "CURRENT ROW":
-            return Bound("CURRENT ROW")
-        offset = None if value == "UNBOUNDED" else lower(value, scope)
-        if offset is not None and not (
-            isinstance(offset, Const) and re.fullmatch(r"(?!\d{10})[\d. :a-z]{1,30}", offset.value or "")
-        ):
-            raise unsupported("a window frame whose offset is not a constant from zero to a billion")
-        return Bound("PRECEDING" if side == "PRECEDING" else "FOLLOWING", offset)
-
-    expect(spec, "kind", "start", "start_side", "end", "end_side", "exclude")
-    unit, exclude = str(spec.args["kind"]), spec.args["exclude"].name if spec.args.get("exclude") else None
-    if unit not in ("ROWS", "RANGE", "GROUPS") or exclude not in (None, "CURRENT ROW", "GROUP", "TIES"):
-        raise unsupported("this window frame")
-    return Frame(unit, bound("start"), bound("end"), exclude)

@@ -11,7 +11,8 @@ from sqlglot import exp
 from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.plan.functions import call, common_type, equal, is_null_if
 from dpproxy.plan.grouping import distinct, group, grouping_sets
-from dpproxy.plan.lower_expr import ROW_MARK, Scope, array_items, comparable, lower, lower_order, lower_output, sort_key
+from dpproxy.plan.lower_aggregate import comparable, lower_order, sort_key
+from dpproxy.plan.lower_expr import lower, lower_output
 from dpproxy.plan.nodes import (
     TRUE,
     Agg,
@@ -36,7 +37,8 @@ from dpproxy.plan.nodes import (
     define,
 )
 from dpproxy.plan.parse import FunctionKinds, Tree, expect, function_name
-from dpproxy.plan.series import series_of
+from dpproxy.plan.scope import ROW_MARK, Scope
+from dpproxy.plan.series import array_items, series_of
 from dpproxy.plan.walk import cast_to, children, conjuncts, free_columns, join, outputs
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.file import Limits
@@ -49,7 +51,7 @@ Named = list[tuple[str, Expr]]
 
 def lower_statement(tree: Tree, catalog: Catalog, kinds: FunctionKinds, limits: Limits) -> Select:
     lowering = _Lowering(limits)
-    return lowering.query(tree, Scope(catalog, kinds, lowering.query))
+    return lowering.query(tree, Scope(catalog, kinds, lowering.query, lower))
 
 
 class _Lowering:
@@ -298,6 +300,8 @@ def _combine(operator: str, branches: Sequence[Select]) -> Select:
 
 def _values(rows: Sequence[Sequence[Expr]]) -> Select:
     constants = tuple(tuple(value for value in row if isinstance(value, Const)) for row in rows)
+    if len(rows) == 1 and len(constants[0]) == len(rows[0]):
+        return Select(Join(), constants[0])
     if sum(map(len, constants)) < sum(map(len, rows)):
         return _combine("UNION ALL", [Select(Join(), tuple(row)) for row in rows])
     columns = tuple(Col(common_type([value.type for value in column])) for column in zip(*rows, strict=True))

@@ -15,9 +15,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from dpproxy.errors import SqlError, State, revealing
+from dpproxy.errors import SqlError, State, revealing, unsupported
 from dpproxy.plan import people
-from dpproxy.plan.functions import call, common_type, equal, not_null
+from dpproxy.plan.aggregates import has_months
+from dpproxy.plan.domains import KeyFinder
+from dpproxy.plan.functions import call, common_type, equal, not_null, rejects
 from dpproxy.plan.nodes import (
     Agg,
     Aggregate,
@@ -43,10 +45,12 @@ from dpproxy.plan.nodes import (
     Unknown,
     define,
 )
-from dpproxy.plan.padding import Padding, correlated_release, padded_release, public_homes, rejects
+from dpproxy.plan.padding import Padding, correlated_release, padded_release, public_homes
 from dpproxy.plan.people import Identifiers
-from dpproxy.plan.walk import N, cast_to, free_columns, join, outputs, rebuild, scans, uncast, walk
+from dpproxy.plan.spellings import row_text
+from dpproxy.plan.walk import N, cast_to, free_columns, join, outputs, reads_private, rebuild, scans, uncast, walk
 from dpproxy.policy.catalog import Catalog
+from dpproxy.policy.types import INT8
 
 _AGGREGATE_HINT = "Ask for an aggregate across people, such as count(*), sum(x) or avg(x), with GROUP BY if you like."
 
@@ -294,17 +298,43 @@ class _Labeller:
         keys, aggregates = (
             tuple(self.checked(d, rows.inside(outer)) for d in defs) for defs in (rel.keys, rel.aggregates)
         )
+        margins = any(isinstance(each.value, Agg) and each.value.margin for each in aggregates)
         identifiers = people.carried(rows.identifiers, ((key.value, key.column) for key in keys))
         if rows.owner is None:
-            return _Rows(Aggregate(rows.rel, keys, aggregates), None, identifiers)
+            exact = Aggregate(rows.rel, keys, aggregates)
+            if margins and reads_private(exact):
+                raise _misplaced_margin()
+            return _Rows(self.counted_directly(exact), None, identifiers)
         if people.identifies((key.value for key in keys), rows.identifiers):
+            if margins:
+                raise _misplaced_margin()
             owner = next((key for key in keys if key.value == rows.owner), None) or define(rows.owner)
             grouped = Aggregate(rows.unpadded().rel, tuple(dict.fromkeys((*keys, owner))), aggregates)
             return _Rows(grouped, owner.column, identifiers)
+        if people.identifies((key.value for key in keys), people.made_present(rows.identifiers)):
+            raise revealing(
+                "each group would be one person, but for a NULL group that mixes people",
+                "Group by the person column of a table that every row has, or add WHERE ... IS NOT NULL.",
+            )
         release = Release(rows.rel, rows.owner, keys, _with_people_marked(aggregates, rows))
         if rows.padding:
             return _Rows(padded_release(release, rows.padding))
-        return _Rows(correlated_release(release, rows.identifiers, self.homes) if free_columns(release) else release)
+        if free_columns(release):
+            return _Rows(correlated_release(release, rows.identifiers, self.homes))
+        return _Rows(_with_months_restored(release))
+
+    def counted_directly(self, rel: Aggregate) -> Rel:
+        """count(*) of a SELECT DISTINCT becomes count(DISTINCT ...), which does not lose the values that few share."""
+        below = join([rel.input])
+        listed = below.inputs[0] if len(below.inputs) == 1 and not below.conditions and not rel.keys else None
+        counts = all(each.value == Agg("count", (), INT8) for each in rel.aggregates)
+        if not (isinstance(listed, Release) and listed.keys and not listed.aggregates and counts):
+            return rel
+        values = [key.value for key in listed.keys]
+        if all(domain.query for domain in KeyFinder(listed.input, self.catalog, None).domains(values)):
+            return rel
+        count = Agg("count", (row_text(values),), INT8, distinct=True)
+        return replace(listed, keys=(), aggregates=tuple(Def(each.column, count) for each in rel.aggregates))
 
     def set_operation(self, rel: SetOp, outer: _Person) -> _Rows:
         parts = [self.rows(branch.input, outer).unpadded() for branch in rel.branches]
@@ -345,6 +375,22 @@ def _with_people_marked(aggregates: Sequence[Def], rows: _Rows) -> tuple[Def, ..
         return each
 
     return tuple(map(marked, aggregates))
+
+
+def _with_months_restored(release: Release) -> Rel:
+    """An interval is released as days. An age is shown in years and months again."""
+    in_days = {key.column: Col(key.column.type) for key in release.keys if has_months(key.value)}
+    rel: Rel = replace(release, keys=tuple(Def(in_days.get(k.column, k.column), k.value) for k in release.keys))
+    for column, days in in_days.items():
+        rel = Extend(rel, Def(column, call("justify_days", days)))
+    return rel
+
+
+def _misplaced_margin() -> SqlError:
+    return unsupported(
+        "dp.margin of an aggregate within one person, or over released rows",
+        "Put dp.margin beside the aggregate across people, in the same SELECT.",
+    )
 
 
 def _coalesce(a: Expr, b: Expr) -> Expr:

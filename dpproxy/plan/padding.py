@@ -13,7 +13,7 @@ from fractions import Fraction
 
 from dpproxy.errors import SqlError, revealing
 from dpproxy.plan import people
-from dpproxy.plan.functions import call, equal, is_null_if
+from dpproxy.plan.functions import call, equal, is_null_if, rejects
 from dpproxy.plan.nodes import (
     TRUE,
     Agg,
@@ -35,6 +35,8 @@ from dpproxy.plan.nodes import (
 )
 from dpproxy.plan.ranges import constant_value
 from dpproxy.plan.walk import free_columns, is_public, join, outputs, rebuild, substitute, walk, with_new_columns
+
+_ZERO: set[Fraction | None] = {Fraction(0)}
 
 
 @dataclass(frozen=True)
@@ -65,16 +67,6 @@ class Padding:
         return Padding(LeftJoin(self.public, right), self.nulls)
 
 
-def rejects(condition: Expr, nulls: Collection[Col]) -> bool:
-    """Whether the condition cannot be true when these columns are NULL."""
-    match condition:
-        case Call("and" | "or" as name, parts):
-            return (any if name == "and" else all)(rejects(part, nulls) for part in parts)
-        case Call("not", (Call("is null", (value,)),)) | Call("is true" | "is false", (value,)):
-            return is_null_if(value, nulls)
-    return is_null_if(condition, nulls)
-
-
 def public_homes(root: Node) -> dict[Col, Rel]:
     """For each column of public rows, the largest relation that gives it and can be computed alone."""
     homes: dict[Col, Rel] = {}
@@ -92,15 +84,15 @@ def _outcomes(expr: Expr, nulls: Collection[Col]) -> set[Fraction | None] | None
     match expr:
         case Const() if expr.type.is_number and (number := constant_value(expr)) is not None:
             return {number}
-        case Cast(arg) if expr.type.is_number and _outcomes(arg, nulls) in ({0}, {None}):
+        case Cast(arg) if expr.type.is_number and _outcomes(arg, nulls) in (_ZERO, {None}):
             parts = [arg]
         case Call("coalesce", args):
             parts = [next(arg for arg in args if arg is args[-1] or _outcomes(arg, nulls) != {None})]
             parts = [] if parts[0] is not args[-1] and None in (_outcomes(parts[0], nulls) or ()) else parts
-        case Call("*", args) if any(_outcomes(arg, nulls) == {0} for arg in args):
-            return {Fraction(0), None}
-        case Call("+" | "-", args) if all(_outcomes(arg, nulls) == {0} for arg in args):
-            return {Fraction(0)}
+        case Call("*", args) if any(_outcomes(arg, nulls) == _ZERO for arg in args):
+            return _ZERO | {None}
+        case Call("+" | "-", args) if all(_outcomes(arg, nulls) == _ZERO for arg in args):
+            return _ZERO
         case Case():
             for when, result in zip((*expr.whens, TRUE), expr.results, strict=True):
                 parts += [] if rejects(when, nulls) else [result]
@@ -120,7 +112,7 @@ def padded_release(release: Release, padding: Padding) -> Rel:
         if {None} in outcomes or (agg.filter and rejects(agg.filter, padding.nulls)):
             return True
         zeroed.add(each.column)
-        return agg.name == "sum" and outcomes[0] in ({0}, {0, None})
+        return agg.name == "sum" and outcomes[0] in (_ZERO, _ZERO | {None})
 
     if free_columns(release) or free_columns(*(key.value for key in release.keys)) & padding.nulls:
         raise padding.refusal()

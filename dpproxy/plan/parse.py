@@ -118,6 +118,8 @@ def constant_parts(tree: Tree, kinds: FunctionKinds) -> list[Tree]:
         return False
 
     def collect(node: Tree) -> None:
+        if _lists_labels(node):
+            return
         if (
             isinstance(node, exp.If | exp.Any | exp.Kwarg | exp.Variadic)
             or is_call(node, "all")
@@ -143,6 +145,12 @@ def set_constant(tree: Tree, value: Const) -> None:
 
 def get_constant(tree: Tree) -> Const | None:
     return tree.meta.get("constant")
+
+
+def _lists_labels(node: Tree) -> bool:
+    """An array of an enum's labels needs no evaluating, which would lose its type."""
+    items = node.unnest().expressions if isinstance(node.unnest(), exp.Array) else []
+    return bool(items) and all(_is_literal(item) for item in items) and any(i.find(exp.Dot) for i in items)
 
 
 def _keeps_constant(node: Tree, kinds: FunctionKinds) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, product
 
+from dpproxy.plan.functions import rejects
 from dpproxy.plan.nodes import Call, Cast, Const, Expr, Scan
 from dpproxy.plan.walk import conjuncts, uncast
 from dpproxy.policy.types import Type
@@ -62,6 +63,10 @@ def made_nullable(identifiers: Identifiers) -> Identifiers:
     return frozenset(replace(each, nullable=True) for each in identifiers)
 
 
+def made_present(identifiers: Identifiers) -> Identifiers:
+    return frozenset(replace(each, nullable=False) for each in identifiers)
+
+
 def with_equals(identifiers: Identifiers, conditions: Sequence[Expr]) -> Identifiers:
     """Add the identifiers that the conditions make equal to known ones. What a condition equates is not NULL."""
     classes = _Classes()
@@ -70,7 +75,8 @@ def with_equals(identifiers: Identifiers, conditions: Sequence[Expr]) -> Identif
             classes.merge(*pair)
     names = {value: [v for v in classes.members(value) if not isinstance(v, Const)] for value in classes.parent}
     found = _respelt(identifiers, names)  # type: ignore[arg-type]
-    return identifiers | {replace(each, nullable=False) for each in found}
+    present = (each for each in identifiers if all(any(rejects(c, {v}) for c in conditions) for v in each.values))
+    return identifiers | made_present(found.union(present))
 
 
 def same_person(parties: Sequence[Identifiers], conditions: Sequence[Expr]) -> set[int]:

@@ -1,5 +1,6 @@
-"""The functions that give rows: generate_series and unnest."""
+"""Lists of values: generate_series, unnest, and arrays that are written out."""
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -7,10 +8,12 @@ from dpproxy.errors import past_limit, unsupported
 from dpproxy.plan import moments
 from dpproxy.plan.functions import element_type, is_array
 from dpproxy.plan.moments import DAY
-from dpproxy.plan.nodes import Col, Const, Expr, Series
+from dpproxy.plan.nodes import Call, Cast, Col, Const, Expr, Series
 from dpproxy.plan.ranges import constant_value
+from dpproxy.plan.walk import cast_to
 
 MAX_SERIES = 1_000_000
+_ARRAY_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.DOTALL)
 
 
 def series_of(name: str, args: Sequence[Expr]) -> Series:
@@ -36,3 +39,17 @@ def _check_steps(series: Series) -> None:
     start, stop = (constant_value(end) if isinstance(end, Const) else None for end in series.args[:2])
     if start is not None and stop is not None and (stop - start) / stride >= MAX_SERIES:
         raise past_limit(f"generate_series would give more than {MAX_SERIES:,} rows", "Use a longer step.")
+
+
+def array_items(array: Expr) -> list[Expr] | None:
+    """The items of an array that is written out. None for one that is computed."""
+    if isinstance(array, Cast) and is_array(array.type):
+        items = array_items(array.arg)
+        return items and [cast_to(item, element_type(array.type)) for item in items]
+    if isinstance(array, Call) and array.name == "array":
+        return list(array.args)
+    if isinstance(array, Const) and is_array(array.type) and re.match(r"\{(?!\{)", array.value or ""):
+        found = _ARRAY_ITEM.finditer((array.value or "")[1:-1])
+        texts = (None if item[2] == "NULL" else item[2] or re.sub(r"(?s)\\(.)", r"\1", item[1]) for item in found)
+        return [Const(text, element_type(array.type)) for text in texts]
+    return None

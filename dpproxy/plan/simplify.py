@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from dpproxy.plan import moments
-from dpproxy.plan.functions import call
+from dpproxy.plan.functions import call, rejects
 from dpproxy.plan.nodes import (
     Aggregate,
     Call,
@@ -19,19 +19,25 @@ from dpproxy.plan.nodes import (
     LeftJoin,
     Limit,
     Node,
+    Rel,
+    Scan,
     Select,
     SetOp,
     Values,
 )
 from dpproxy.plan.ranges import truncation_zone
 from dpproxy.plan.spans import allowed_spans, comparison
-from dpproxy.plan.walk import N, join, outputs, rebuild, walk
+from dpproxy.plan.walk import N, join, outputs, rebuild, uncast, walk
 
 
 def simplify(select: Select, zone: tzinfo | None) -> Select:
-    select = _tidy(select, zone)
+    select = _tidy(_pruned(select), zone)
     if is_empty(select.input):
         return Select(select.input, tuple(Const(None, value.type) for value in select.outputs))
+    return _pruned(select)
+
+
+def _pruned(select: Select) -> Select:
     while (pruned := _prune(select, {node for node in walk(select) if isinstance(node, Col)})) != select:
         select = pruned
     return select
@@ -64,7 +70,11 @@ def _tidy(node: N, zone: tzinfo | None) -> N:
     result: Any = rebuild(node, lambda child: _tidy(child, zone))
     empty = False
     match result:
+        case LeftJoin() if _always_matches(result):
+            result = join([result.left, result.right])
         case Join():
+            while (inner := _without_outer_joins(result)) != result:
+                result = inner
             empty = any(map(is_empty, result.inputs)) or any(isinstance(c, Const) for c in result.conditions)
             result = join(result.inputs, (part for c in result.conditions for part in _aligned(c, zone)))
         case Limit():
@@ -79,6 +89,51 @@ def _tidy(node: N, zone: tzinfo | None) -> N:
             branches = tuple(branch for branch in result.branches if not is_empty(branch.input))
             result, empty = replace(result, branches=branches), not branches
     return Values(outputs(result), ()) if empty else result  # type: ignore[return-value]
+
+
+def _without_outer_joins(rel: Join) -> Join:
+    """An outer join is an inner one if a condition above it removes the rows that it adds."""
+
+    def narrowed(each: Rel) -> Rel:
+        if not isinstance(each, LeftJoin):
+            return each
+        if any(rejects(condition, set(outputs(each.right))) for condition in rel.conditions):
+            return join([each.left, each.right])
+        return replace(each, left=narrowed(each.left))
+
+    return join(map(narrowed, rel.inputs), rel.conditions)
+
+
+def _always_matches(rel: LeftJoin) -> bool:
+    """Whether it joins a private row to its parent by a foreign key that cannot be NULL, and by nothing else."""
+    right = join([rel.right])
+    parent = right.inputs[0] if len(right.inputs) == 1 else None
+    while isinstance(parent, Extend) and isinstance(parent.added.value, Const):
+        parent = parent.input
+    if not isinstance(parent, Scan) or not parent.table.is_private or parent.table.day:
+        return False
+    given = {frozenset(map(uncast, c.args)) if isinstance(c, Call) and c.name == "=" else c for c in right.conditions}
+    for child in _never_padded(rel.left):
+        table = child.table
+        present = {c.name for c in table.columns if c.not_null} | {
+            table.person,
+            *(table.via.columns if table.via else ()),
+        }
+        for key in (*table.foreign_keys, *filter(None, [table.via])):
+            if key.table == parent.table.name and table.is_private and present.issuperset(key.columns):
+                pairs = zip(map(child.col, key.columns), map(parent.col, key.key), strict=True)
+                if given == set(map(frozenset, pairs)):
+                    return True
+    return False
+
+
+def _never_padded(rel: Rel) -> list[Scan]:
+    match rel:
+        case Join():
+            return [scan for each in rel.inputs for scan in _never_padded(each)]
+        case LeftJoin(inner) | Extend(inner):
+            return _never_padded(inner)
+    return [rel] if isinstance(rel, Scan) else []
 
 
 def _aligned(condition: Expr, zone: tzinfo | None) -> Iterable[Expr]:

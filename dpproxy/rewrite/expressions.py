@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from enum import Enum, auto
 
 from dpproxy.errors import unsupported
@@ -88,12 +89,17 @@ class ExpressionPrinter:
 
     def aggregate(self, agg: Agg, names: Names, over: str = "") -> str:
         if agg.margin:
-            return "min(0::float8)"
+            # Only public rows come here, and they have no noise. The count makes it an aggregate all the same.
+            return "(0 * count(*))::float8"
         if agg.name in COLLECTING and self.mode is Mode.PRIVATE:
             raise listing(agg.name)
         operands = [self.operand(arg, names) for arg in agg.args]
         finish: Callable[[str], str] = str
-        if self.mode is Mode.PRIVATE and (agg.distinct or agg.name in ("min", "max", "mode", *PERCENTILES)):
+        ties = ""
+        if self.mode is Mode.PRIVATE and agg.name in ("min", "max") and agg.type.name == "interval" and not over:
+            # The canonical form would turn months into days. Meeting equal values in a fixed order does as well.
+            ties, agg = f' ORDER BY {operands[0].sql}::text COLLATE "C"', replace(agg, distinct=False)
+        elif self.mode is Mode.PRIVATE and (agg.distinct or agg.name in ("min", "max", "mode", *PERCENTILES)):
             operands[0] = Operand(canonical(operands[0]), operands[0].type, operands[0].span)
         args = [x.sql for x in operands]
         if self.mode is not Mode.PLAIN:
@@ -106,7 +112,7 @@ class ExpressionPrinter:
                 f"{agg.name}({fraction}) WITHIN GROUP (ORDER BY {args[0]}{' DESC' if agg.order[0].descending else ''})"
             )
         else:
-            order = f" ORDER BY {', '.join(args)}" if agg.name in PAIRS else self.order(agg.order, names)
+            order = f" ORDER BY {', '.join(args)}" if agg.name in PAIRS else ties or self.order(agg.order, names)
             listed = ", ".join(args) or ("*" if agg.name == "count" else "")
             head = f"{agg.name}({'DISTINCT ' if agg.distinct else ''}{listed}{order})"
         return finish(head + (f" FILTER (WHERE {self.sql(agg.filter, names)})" if agg.filter else "") + over)

@@ -121,7 +121,7 @@ def cast(x: Operand, target: Type) -> str:
         return plain
     if source.family == "text":
         return _parse_text(x, target)
-    if source.family == "moment" and (target.family == "moment" or target.name == "time"):
+    if source.family == "moment" and (target.family == "moment" or (target.name == "time" and source.name != "date")):
         return f"{guard('moment', x)}::{target.sql}"
     if source.name == "interval" and target.name in ("interval", "time"):
         return f"{guard('span', x)}::{target.sql}"

@@ -90,7 +90,7 @@ class Printer:
                 return self._join(rel, outer)
             case LeftJoin():
                 left = self.block(rel.left, outer)
-                right = self.block(rel.right, {**outer, **left.names})
+                right = self._operand(rel.right, {**outer, **left.names})
                 source = f"({left.source} LEFT JOIN {right.source} ON {' AND '.join(right.where) or 'true'})"
                 return Block(source, left.where, left.names | right.names)
             case FullJoin():
@@ -110,11 +110,15 @@ class Printer:
                 return self._step(rel, outer)
         raise AssertionError(f"{type(rel).__name__} cannot be printed")
 
+    def _operand(self, rel: Rel, outer: Names) -> Block:
+        """An ON clause cannot see the inputs beside its join, but a lateral subquery can."""
+        return (self._closed if isinstance(rel, LeftJoin | FullJoin) and free_columns(rel) else self.block)(rel, outer)
+
     def _join(self, rel: Join, outer: Names) -> Block:
         blocks: list[Block] = []
         names: dict[Col, str] = {}
         for each in rel.inputs:
-            blocks.append(self.block(each, {**outer, **names}))
+            blocks.append(self._operand(each, {**outer, **names}))
             names |= blocks[-1].names
         source = " CROSS JOIN ".join(block.source for block in blocks) or f"(SELECT) AS {self._alias()}"
         conditions = (self.expressions.sql(condition, {**outer, **names}) for condition in rel.conditions)
@@ -135,10 +139,11 @@ class Printer:
                 # PostgreSQL would compute such a call in the outer query, across people.
                 if (used := free_columns(each.value)) and not used & block.names.keys():
                     raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
-            # JSON has no canonical form, so values that are written differently are kept apart.
-            documents = [key.value for key in rel.keys if key.value.type.name == "jsonb" and self.mode is Mode.PRIVATE]
-            items = {k.column: (write.sql if k.value in documents else write.key)(k.value, names) for k in rel.keys}
-            grouping = [*(str(i + 1) for i in range(len(items))), *(f"{write.sql(d, names)}::text" for d in documents)]
+            # These have no canonical form that keeps their fields, so values written differently are kept apart.
+            kinds = ("jsonb", "interval") if self.mode is Mode.PRIVATE else ()
+            spelt = [key.value for key in rel.keys if key.value.type.name in kinds]
+            items = {k.column: (write.sql if k.value in spelt else write.key)(k.value, names) for k in rel.keys}
+            grouping = [*(str(i + 1) for i in range(len(items))), *(f"{write.sql(d, names)}::text" for d in spelt)]
             items |= {
                 each.column: write.aggregate(each.value, names)
                 for each in rel.aggregates

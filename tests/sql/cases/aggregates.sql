@@ -65,3 +65,27 @@ select p.id, max(p.category), min(p.price), sum(quantity) from order_lines join 
 -- name: within_person_aggregates
 select avg(a), avg(b), avg(c), count(*) filter (where d), avg(e) from (select stddev_pop(total) a, count(distinct status) b,
 percentile_cont(0.5) within group (order by total) c, bool_or(status = 'open') d, max(placed) - min(placed) e from orders group by customer_id) t;
+-- name: mean_age
+select extract(year from avg(age(joined))), extract(month from avg(age(timestamptz '2030-01-01', joined))) from customers;
+-- name: percentile_array_as_rows near
+select unnest(percentile_cont(array[0.25, 0.5]) within group (order by total)) from orders;
+-- name: percentile_array_of_nothing
+select percentile_cont(array[0.25, 0.5]) within group (order by total) from orders where total < 0;
+-- name: extremes_of_few_values
+select min(quantity), max(quantity), percentile_disc(0.3) within group (order by quantity) from order_lines;
+-- name: extremes_of_flags
+select tier, max(case when age > 70 then 1 else 0 end), min(active::int) from customers group by 1;
+-- name: extremes_of_declared_dates near
+select min(placed), max(placed), max(placed) - min(placed) from orders;
+-- name: sums_that_cancel
+select sum(case when status = 'returned' then -total else total end), sum(total) - sum(total), sum(total * 1e9), avg(total / 1e6) from orders;
+-- name: sum_of_own_filter
+select sum(total) filter (where status = 'paid') / sum(total), avg(case when channel = 'web' then total end) from orders;
+-- name: sum_of_ones_with_filter
+select sum(1) filter (where active), sum(1.0), sum(1::bigint), count(*) filter (where false) from customers;
+-- name: count_distinct_of_public_attribute
+select count(distinct category), count(distinct order_id), count(distinct product_id) from order_lines join products on id = product_id;
+-- name: having_without_group
+select count(*) from orders having count(*) > 1000000;
+-- name: distinct_over_aggregate
+select distinct count(*) > 100 from orders group by status;

@@ -55,3 +55,18 @@ repeat('#', (count(*) / 500)::int), format('%s (%s)', status, count(*)), concat(
 select count(*) as "a ""b"" c", sum("O".total) as "select", 1 as x, 2 as x from public.orders as "O";
 -- name: odd_strings
 select count(*) from customers where city in (E'O\'Hare', $$back\slash$$, U&'\0141ódź', '{"a",b}', '', 'NULL');
+-- name: constants_keep_their_meaning
+select count(*), extract(dow from date '2024-03-03'), extract(isodow from date '2024-03-03'), 7 / 2, 2 ^ 3 ^ 2, - 2 ^ 2, 5 % -3, '{"a": [1]}'::jsonb -> 'a' ->> 0,
+substring('abcdef' from 2 for 3), trim(leading 'x' from 'xxa'), position('b' in 'abc'), to_char(date '2024-03-03', 'Dy DD'), 'a' || 1, interval '1-2' year to month,
+timestamp '2024-01-01' at time zone 'Asia/Tokyo', (array[4, 5])[2], 3 in (1, null), 'ab' like 'a_', 1.50::numeric(3, 1), 'abc'::char(2), 5 # 3, 1 << 4, @ -5,
+date_part('dow', date '2024-03-03'), make_interval(days => 2), 1 is distinct from null, overlay('abc' placing 'x' from 2), 1e3, 'NaN'::float8 > 1, E'a\\b' from orders;
+-- name: opaque_constants
+select count(*), '10.0.0.1'::inet, '{"a": 1}'::json, 'x'::name, '\x01'::bytea from orders;
+-- name: parsed_dates
+select count(to_date(to_char(placed, 'DD/MM/YYYY'), 'DD/MM/YYYY')), sum(extract(doy from to_date(to_char(placed, 'YYYYMMDD'), 'YYYYMMDD'))),
+sum(extract(minute from to_timestamp(shipped::text, 'YYYY-MM-DD HH24:MI:SS'))), sum(extract(hour from make_timestamp(2024, 1, 1, id % 24, 0, 0))) from orders;
+-- name: date_at_time_zone
+select sum(extract(hour from placed at time zone 'Asia/Tokyo')), sum(length(substring(status from 2::smallint))), sum(num_nulls(shipped, total)) from orders;
+-- name: arrays
+select count(*) filter (where array[status, channel] @> array['web']), count(*) filter (where array[status] && '{paid,open}'),
+sum(length(array_to_string(array[status, channel], ','))), count(*) filter (where status in (channel, 'paid')) from orders;

@@ -104,3 +104,59 @@ select q, count(*) from (select ntile(4) over (partition by customer_id order by
 select profile ->> 'plan', (profile ->> 'seats')::int, count(*) from customers group by 1, 2;
 -- name: interval_key selects
 select date_trunc('day', shipped - placed), count(*) from orders group by 1;
+-- name: age_as_key
+select a, extract(month from a), n from (select age(date_trunc('month', placed), timestamptz '2024-01-01') a, count(*) n from orders group by 1) t;
+-- name: longest_age_of_each_person
+select extract(month from a), count(*) from (select max(age(shipped, '2023-12-01')) a from orders group by customer_id) t group by 1;
+-- name: dates_from_public_table
+select date_trunc('month', shipped), count(*) from orders, (values (timestamp '2024-02-01', timestamp '2024-06-01')) p(a, b) where shipped >= a and shipped < b group by 1;
+-- name: dates_from_cte
+with p as (select date '2024-02-01' a, date '2024-06-01' b) select shipped::date, count(*) from orders, p where shipped between a and b group by 1;
+-- name: dates_from_scalar_subquery
+with p as (select date '2024-02-01' a, date '2024-06-01' b) select shipped::date, count(*) from orders where shipped >= (select a from p) and shipped < (select b from p) group by 1;
+-- name: open_ended_relative_range selects
+select date_trunc('year', joined), count(*) from customers where joined > now() - interval '100 years' group by 1;
+-- name: range_below_a_subquery
+select m, avg(s) from (select customer_id, date_trunc('month', shipped) m, sum(total) s from orders where shipped between '2024-01-01' and '2024-07-01' group by 1, 2) t group by 1;
+-- name: range_above_a_subquery
+select m, avg(s) from (select customer_id, date_trunc('month', shipped) m, sum(total) s from orders group by 1, 2) t where m between '2024-01-01' and '2024-07-01' group by 1;
+-- name: range_in_left_join
+select date_trunc('month', o.shipped), count(*) from customers c left join orders o on o.customer_id = c.id and o.shipped between '2024-01-01' and '2024-07-01' group by 1;
+-- name: range_in_union
+select date_trunc('month', t), count(*) from (select shipped t from orders union all select joined::timestamp from customers) u where t >= '2024-01-01' and t < '2024-04-01' group by 1;
+-- name: negated_range
+select date_trunc('month', shipped), count(*) from orders where not (shipped < '2024-01-01' or shipped >= '2024-04-01') group by 1;
+-- name: two_ranges
+select shipped::date, count(*) from orders where shipped between '2024-01-01' and '2024-01-09' or shipped between '2024-07-01' and '2024-07-09' group by 1;
+-- name: week_from_sunday
+select shipped::date - extract(dow from shipped)::int, count(*) from orders where shipped between '2024-01-01' and '2024-03-01' group by 1;
+-- name: hours_over_a_change_of_clocks
+select date_trunc('hour', joined at time zone 'Europe/Berlin'), count(*) from customers where joined between '2023-10-20' and '2023-11-05' group by 1;
+-- name: minutes_of_a_month
+select date_trunc('minute', shipped), count(*) from orders where shipped >= '2024-01-01' and shipped < '2024-01-04' group by 1;
+-- name: whole_epoch_buckets
+select extract(epoch from shipped)::bigint / 86400 * 86400, count(*) from orders where shipped between '2024-01-01' and '2024-03-01' group by 1;
+-- name: epoch_buckets_of_declared_dates
+select floor(extract(epoch from placed) / 604800) * 604800, count(*) from orders group by 1;
+-- name: case_over_declared_range
+select case when age < 30 then age / 5 else 99 end, count(*) from customers group by 1;
+-- name: labelled_bins
+select (age / 10 * 10)::text || '-' || (age / 10 * 10 + 9), count(*) from customers group by 1;
+-- name: custom_order
+select status, count(*) from orders group by 1 order by array_position(array['returned', 'paid', 'open'], status);
+-- name: sign_and_remainder
+select sign(score), id % 4, count(*) from customers group by 1, 2;
+-- name: enum_in_list_as_text
+select tier::text, count(*) from customers where tier in ('plus', 'gold') group by 1;
+-- name: nullable_comparison
+select income > 50000, income is null, count(*) from customers group by 1, 2;
+-- name: key_from_filter_on_public_table
+select p.category, p.price, count(*) from order_lines join products p on p.id = product_id where price > 20 and quantity * price > 60 group by 1, 2;
+-- name: not_in_list
+select status, count(*) from orders where status not in ('open') group by 1;
+-- name: split_text selects
+select part, count(*) from customers, unnest(string_to_array(city, 'r')) part group by 1;
+-- name: split_text_in_select_list selects
+select unnest(string_to_array(city, 'r')), count(*) from customers group by 1;
+-- name: linked_keys
+select a.product_id, b.product_id, count(*) from order_lines a join order_lines b using (order_id) where a.product_id < b.product_id group by 1, 2;

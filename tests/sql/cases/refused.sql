@@ -155,3 +155,11 @@ select count(*) from products where id in (select product_id from order_lines wh
 select profile -> 'plan', count(*) from customers group by 1;
 -- name: money_result 0A000 cast
 select sum(total)::money from orders;
+-- name: group_by_nullable_person 42501 IS NOT NULL
+select avg(n) from (select o.customer_id, count(*) n from customers c left join orders o on o.customer_id = c.id group by 1) t;
+-- name: margin_over_released_rows 0A000 in the same SELECT
+select dp.margin(sum(n)) from (select count(*) n from orders group by status) t;
+-- name: margin_within_a_person 0A000 in the same SELECT
+select avg(m) from (select dp.margin(sum(total)) m from orders group by customer_id) t;
+-- name: array_of_arrays 0A000 array of arrays
+select count(array[array[age], case when id = 7 then array[1, 2] else array[1] end]) from customers;

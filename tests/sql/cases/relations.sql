@@ -111,8 +111,8 @@ select tier, avg(n) from (select c.id, c.tier, count(o.id) n from customers c le
 select avg(n), avg(q) from (select order_id, count(*) n, sum(quantity) q from order_lines group by 1) t;
 -- name: count_of_distinct_rows
 select count(*) from (select distinct customer_id, status from orders) t;
--- name: count_of_distinct_values selects
-select count(*) from (select distinct city from customers) t;
+-- name: count_of_distinct_values
+select count(*) from (select distinct surname, city from customers) t;
 -- name: cohort_retention
 with firsts as (select customer_id, date_trunc('quarter', min(placed))::date as cohort from orders group by 1)
 select cohort, date_trunc('quarter', placed)::date, count(distinct customer_id) from firsts join orders using (customer_id) group by 1, 2 order by 1, 2;
@@ -226,3 +226,57 @@ select distinct tier, active from customers order by 1, 2;
 select page, count(*), avg(ms) from visits where at >= '2026-03-01' and at < '2026-03-03' and customer_id is not null group by 1;
 -- name: daily_table_joined
 select tier, count(distinct v.customer_id) from visits v join customers c on c.id = v.customer_id where at::date = '2026-03-02' group by 1;
+-- name: window_of_public_left_join
+select r.name, rank() over (order by count(c.id) desc) from regions r left join customers c on c.region = r.name group by 1 having count(c.id) >= 0;
+-- name: two_public_sides
+select r.name, t.t, count(c.id) from regions r cross join (values ('gold'::tier), ('plus')) t(t) left join customers c on c.region = r.name and c.tier = t.t group by 1, 2;
+-- name: public_left_join_rollup
+select r.coast, r.name, count(c.id) from regions r left join customers c on c.region = r.name group by rollup (1, 2);
+-- name: public_left_join_person_totals
+select r.name, avg(t.n) from regions r left join (select c.region, count(*) n from customers c join orders o on o.customer_id = c.id group by c.id) t on t.region = r.name group by 1;
+-- name: public_left_join_row_count
+select r.name, count(c.*) from regions r left join customers c on c.region = r.name group by 1;
+-- name: public_lateral_aggregate
+select p.id, t.q from products p, lateral (select sum(quantity) q from order_lines where product_id = p.id) t where p.id < 4;
+-- name: rolling_distinct_people
+select d::date, (select count(distinct customer_id) from orders where placed between d::date - 6 and d::date) from generate_series(date '2024-03-01', '2024-03-05', '1 day') d;
+-- name: correlated_to_a_release
+select status, n, (select count(*) from orders o where o.status = t.status and total > 100) from (select status, count(*) n from orders group by 1) t;
+-- name: above_average_person
+with t as (select customer_id, sum(total) s from orders group by 1) select count(*) from t where s > (select avg(s) from t);
+-- name: standardised
+select avg(abs(score - m) / s) from customers, (select avg(score) m, stddev(score) s from customers) t;
+-- name: not_in_released_keys
+select count(*) from products where id not in (select distinct product_id from order_lines where product_id < 4);
+-- name: not_in_via
+select count(*) from orders where id not in (select order_id from order_lines where quantity = 4);
+-- name: exists_by_grandparent
+select count(*) from order_lines l where exists (select from orders o join customers c on c.id = o.customer_id where o.id = l.order_id and c.active);
+-- name: exists_with_having
+select count(*) from customers c where exists (select from orders where customer_id = c.id group by status having count(*) > 2);
+-- name: exists_union
+select count(*) from customers c where exists (select 1 from orders where customer_id = c.id and total > 350 union all select 1 from customers d where d.id = c.id and d.age < 20);
+-- name: scalar_first_order
+select avg((select total from orders where customer_id = c.id order by placed, id limit 1)) from customers c;
+-- name: full_join_of_tables
+select count(*), count(distinct coalesce(c.id, o.customer_id)) from customers c full join orders o on o.customer_id = c.id;
+-- name: left_join_then_group_by_right_key
+select count(*) from (select o.customer_id from customers c left join orders o on o.customer_id = c.id where o.total > 100 group by 1) t;
+-- name: left_join_then_group_by_parent
+select avg(n) from (select c.id, count(*) n from orders o left join customers c on c.id = o.customer_id group by 1) t;
+-- name: left_join_from_lines_then_person
+select count(distinct o.customer_id) from order_lines l left join orders o on o.id = l.order_id;
+-- name: left_join_public_then_private
+select r.coast, count(o.id) from customers c left join regions r on r.name = c.region left join orders o on o.customer_id = c.id group by 1;
+-- name: person_rollup
+select avg(s) from (select customer_id, status, sum(total) s from orders group by customer_id, rollup (status)) t;
+-- name: array_of_public_rows free
+select array(select name from regions order by name desc), array(select id from products where false);
+-- name: parenthesised_set_operations
+(select status::text, count(*) from orders group by 1 order by 2 desc limit 1) union all (select tier::text, count(*) from customers group by 1 order by 2 limit 1) order by 2;
+-- name: aliased_join
+select j.tier, count(*) from (customers join (select customer_id, total from orders) o on id = customer_id) j group by 1;
+-- name: lateral_with_outer_join
+select count(*), count(t.line) from customers c, lateral (select l.line from orders o left join order_lines l on l.order_id = o.id and l.quantity < c.age / 20 where o.customer_id = c.id) t;
+-- name: group_by_right_key_that_is_not_null
+select count(*) from (select o.customer_id from customers c left join orders o on o.customer_id = c.id where o.customer_id is not null group by 1) t;

@@ -1,0 +1,216 @@
+"""Whole statements that must not tell whether one odd person is in the data: by an error, a spelling or a sum."""
+
+from decimal import Decimal
+
+import pytest
+
+from dpproxy.plan.functions import equal
+from dpproxy.plan.nodes import Aggregate, Col, Const, Join, Values, define
+from dpproxy.plan.uniqueness import per_person
+from dpproxy.policy.types import Type
+from tests.support.answers import HUGE_EPSILON
+from tests.support.noise import NoNoise
+from tests.support.proxy import Proxy, failure, spent, value
+
+_DATA = r"""
+CREATE TABLE people (
+    id int PRIMARY KEY, small int, big bigint, exact numeric, inexact float8, short float4, word text, day date,
+    moment timestamp, span interval, document json, posix text COLLATE "POSIX", basic text COLLATE "ucs_basic"
+);
+INSERT INTO people
+SELECT i, 2, 2, 2, 2, 2, '2', '2024-01-01', '2024-01-01', '1 day', '{"a": 1}', 'a', 'a'
+FROM generate_series(100, 199) i;
+INSERT INTO people VALUES
+    (1, -2147483648, -9223372036854775808, 9e131071, 1e308, 3e38, 'ab', 'infinity', 'infinity', '178000000 years',
+     '{"a": 1, "b": "\u0000"}', 'b', 'b'),
+    (2, 0, 0, 1e-16000, 5e-324, 1e-45, '2023-02-30', '5874897-12-31', '294276-12-31', '-178000000 years',
+     '{}', 'b', 'b'),
+    (3, -1, 9223372036854775807, 'NaN', 'NaN', 'NaN', '٣', '4714-11-25 BC', '-infinity', '2000 years -719999 days',
+     '{}', 'b', 'b'),
+    (4, 2147483647, -1, 'Infinity', 'Infinity', 'Infinity', repeat('x', 2000000), '-infinity', NULL, NULL,
+     NULL, NULL, NULL),
+    (5, NULL, NULL, '-Infinity', '-Infinity', '-Infinity', '\', NULL, NULL, NULL, NULL, NULL, NULL);
+CREATE TABLE events (person int, kind text, amount numeric);
+INSERT INTO events SELECT id, 'same', n FROM people, generate_series(1, 3) n;
+INSERT INTO events VALUES (NULL, 'same', 1000);
+CREATE TABLE five AS SELECT generate_series(1, 5) AS n;
+"""
+_POLICY = """
+[tables.people]
+person = "id"
+[tables.events]
+person = "person"
+columns.amount = { min = 2, max = 10 }
+[tables.five]
+public = true
+"""
+
+
+@pytest.fixture(scope="module")
+def odd(postgres, tmp_path_factory):
+    with Proxy(postgres, postgres.create_database(_DATA), tmp_path_factory.mktemp("odd"), _POLICY) as proxy:
+        proxy.new_noise = NoNoise
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def session(odd):
+    with odd.connect(odd.role(epsilon=10**12, query_epsilon=HUGE_EPSILON), fresh="on", delta="1e-9") as connection:
+        yield connection
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("small + small", "big * 2", "-small", "abs(big)", "1 / small", "5 % small", "small / -1", "big / -1"),
+        *("exact * exact", "exact / 1e-20", "inexact * inexact", "inexact / 1e10", "short * short"),
+        *("sqrt(small)", "ln(inexact)", "exp(small)", "exp(-inexact)", "power(exact, 3)", "power(small, 0.5)"),
+        *("exact::float8", "exact + inexact", "exact IN (SELECT n::float8 FROM five)", "coalesce(exact, inexact)"),
+        *("big::int", "exact::int", "big::float8::bigint", "inexact::numeric(5, 2)", "inexact::float4"),
+        *("word::int", "word::numeric", "word::float8", "(CASE WHEN id > 9 THEN '2024-01-01' ELSE word END)::date"),
+        *("day::timestamp", "day + 1", "day - '2000-01-01'", "moment + span", "moment - '2000-01-01'", "span * 2"),
+        *("date_trunc('month', day)", "extract(year FROM moment)::int", "moment::date + span", "span + span"),
+        *("substring(word, 1, small)", "split_part(word, 'x', small)", "repeat(word, small)", "lpad(word, small)"),
+        *("'\\x' LIKE word", "(SELECT n FROM five WHERE n <= 1 + (id < 9)::int)", "posix || basic < 'b'"),
+        "CASE WHEN id = 1 THEN (SELECT 1 / (count(*) - 5) FROM five) ELSE 1 END",
+    ],
+)
+def test_what_raises_in_postgresql_is_null_for_that_row_alone(odd, session, expression):
+    sql = f"SELECT count({expression}) FROM people"
+    with odd.plain() as plain:
+        assert failure(plain, sql) is not None, "the case is harmless"
+    assert value(session, sql) >= 100
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        *("word LIKE 'a\\'", "word ~ '('", "date_trunc('eon', moment) IS NULL", "document ->> 'a' = '1'"),
+        *("moment AT TIME ZONE 'Nowhere' IS NULL", "to_char(small, '9.9.9') = ''", "day = 'zz'::text::date"),
+        *("extract(hour FROM day) = 1", "to_char(span, 'Month') = ''", "width_bucket(exact, 1, 1, 3) = 0"),
+        *("regexp_replace(word, 'a', 'b', 'z') = ''", "date_bin('1 month', moment, '2000-01-01') IS NULL"),
+    ],
+)
+def test_a_bad_literal_fails_alike_whoever_is_there(session, condition):
+    before = spent(session)
+    errors = [failure(session, f"SELECT count(*) FROM people WHERE id = {who} AND {condition}") for who in (1, 9)]
+    assert None not in errors
+    assert str(errors[0]) == str(errors[1])
+    assert spent(session) == before
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT day, count(*) FROM people GROUP BY 1",
+        "SELECT moment, span, exact, inexact, short, word, count(*) FROM people GROUP BY 1, 2, 3, 4, 5, 6",
+        "SELECT min(day), max(moment), max(span), min(exact), max(inexact), max(big) FROM people",
+        "SELECT mode() WITHIN GROUP (ORDER BY word), percentile_cont(0.5) WITHIN GROUP (ORDER BY inexact) FROM people",
+        "SELECT sum(big), avg(exact), stddev(inexact), sum(short), avg(span), corr(exact, inexact) FROM people",
+        "SELECT count(DISTINCT day), count(DISTINCT exact), count(DISTINCT span), count(DISTINCT word) FROM people",
+    ],
+)
+def test_odd_values_as_keys_and_measures_do_not_fail(session, sql):
+    assert session.execute(sql).rowcount == 1
+
+
+def test_nested_replacements_do_not_outgrow_a_text(session):
+    grown = "word"
+    for _ in range(6):
+        grown = f"replace({grown}, 'x', repeat('x', 100))"
+    assert value(session, f"SELECT count({grown}) FROM people") == 105
+
+
+@pytest.mark.parametrize(
+    ("odd_one", "others"),
+    [
+        ("1.000", "1.0"),
+        ("'-0'::float8", "0::float8"),
+        ("'a  '::bpchar", "'a'::bpchar"),
+        ("interval '24 hours'", "interval '1 day'"),
+        ("interval '1 month'", "interval '30 days'"),
+    ],
+)
+@pytest.mark.parametrize("hidden", ["{}", "coalesce(CASE WHEN word = '' THEN nullif({0}, {0}) END, {0})"])
+@pytest.mark.parametrize(
+    "shape",
+    ["SELECT concat(k) FROM (SELECT {} AS k, count(*) FROM people GROUP BY 1) t", "SELECT concat(max({})) FROM people"],
+)
+def test_equal_values_are_shown_alike_whoever_is_there(session, odd_one, others, hidden, shape):
+    keys = (hidden.format(f"CASE WHEN id = {who} THEN {odd_one} ELSE {others} END") for who in (100, 199, 9))
+    first, last, nobody = (session.execute(shape.format(key)).fetchall() for key in keys)
+    assert first == last == nobody
+    assert len(nobody) == 1
+
+
+@pytest.mark.parametrize(("kind", "one_row"), [("int4", True), ("interval", False), ("jsonb", False)])
+def test_equal_values_that_group_apart_prove_no_bound(kind, one_row):
+    person, key = Col(Type("int4")), Col(Type(kind))
+    keys = define(person), define(key)
+    grouped = Aggregate(Join((Values((person, key), ()),), (equal(key, Const("1", key.type)),)), keys, ())
+    assert per_person(grouped, keys[0].column)[1] == one_row
+
+
+def test_a_sums_digits_do_not_depend_on_one_person(session):
+    sums = (
+        f"SELECT sum(CASE WHEN id = {who} THEN 2.000 ELSE exact END)::text FROM people WHERE id > 9" for who in (100, 9)
+    )
+    assert len({value(session, sql) for sql in sums}) == 1
+
+
+def test_ties_within_a_person_are_broken_by_their_own_values(odd, session):
+    sql = """SELECT sum(amount) FROM (SELECT amount, row_number() OVER (PARTITION BY person ORDER BY kind) AS n
+             FROM events) t WHERE n = 3"""
+    before = value(session, sql)
+    with odd.plain() as plain:
+        plain.execute("UPDATE events SET kind = kind WHERE amount = 1")
+    assert value(session, sql) == before == 105 * 3
+
+
+def test_clamping_leaves_null_alone_and_never_touches_keys_or_filters(session):
+    assert value(session, "SELECT sum(amount) FROM events") == 105 * (2 + 2 + 3)
+    assert value(session, "SELECT sum(amount) FROM people LEFT JOIN events ON person = id AND amount > 5") == 0
+    assert session.execute("SELECT amount FROM events WHERE amount < 2 GROUP BY 1").fetchall() == [(1,)]
+
+
+def test_values_that_are_not_finite_are_left_out_of_sums(session):
+    sql = "SELECT sum(exact), sum(inexact), sum(short) FROM people WHERE id > 2"
+    assert session.execute(sql).fetchone() == (200, 200, 200)
+
+
+def test_floats_are_summed_exactly(session):
+    sql = (
+        "SELECT sum((CASE id WHEN 100 THEN 2 ^ 30 WHEN 199 THEN -(2 ^ 30) ELSE 1 END)::float4) FROM people WHERE id > 9"
+    )
+    assert value(session, sql) == 98
+
+
+def test_nothing_sums_to_zero_and_rows_of_nobody_are_left_out(session):
+    assert value(session, "SELECT sum(amount) FROM events WHERE amount > 100") == Decimal(0)
+    assert value(session, "SELECT count(*) FROM events") == 105 * 3
+
+
+def test_the_margin_of_a_public_aggregate_is_zero(session):
+    for rows in ("five", "five WHERE n > 9"):
+        assert value(session, f"SELECT dp.margin(sum(n)) FROM {rows}") == 0
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [("(small + 1) * 3", 900), ("small - (small - 1)", 100), ("-(-small)", 200), ("(word NOT LIKE '2')::int", 0)],
+)
+def test_printing_keeps_precedence_and_negation(session, expression, expected):
+    assert value(session, f"SELECT sum({expression}) FROM people WHERE id > 9 AND word IS NOT NULL") == expected
+
+
+@pytest.mark.parametrize("shape", ["({} + 1)", "({} / exact)", "power({}, 1)", "({})::text::numeric"])
+def test_deep_nesting_is_answered_or_refused_cleanly(session, shape):
+    def nested(depth):
+        expression = "exact"
+        for _ in range(depth):
+            expression = shape.format(expression)
+        return failure(session, f"SELECT count({expression}) FROM people")
+
+    assert nested(12) is None
+    for depth in (60, 500):
+        assert getattr(nested(depth), "sqlstate", "54000") == "54000"

@@ -1,0 +1,303 @@
+"""Every total form, on a real server: it never raises, and on ordinary values it gives what PostgreSQL gives."""
+
+import math
+import random
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+import psycopg
+import pytest
+
+from dpproxy.errors import SqlError
+from dpproxy.plan.aggregates import PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS, aggregate_type, window_type
+from dpproxy.plan.functions import FORMS, VARIADIC, call, find_form, is_array
+from dpproxy.plan.nodes import Agg, Bound, Case, Cast, Col, Const, Frame, Over, SortKey
+from dpproxy.policy.types import BOOL, INT4, INT8, INTERVAL, TEXT, Type
+from dpproxy.quoting import array_literal, literal
+from dpproxy.rewrite.expressions import ExpressionPrinter, Mode
+from tests.sql.values import ORDINARY, extreme
+
+TYPES = list(ORDINARY)
+TARGETS = [*TYPES, Type("timestamp", (0,)), Type("numeric", (3, 0)), Type("numeric", (40, 30)), Type("varchar", (2,))]
+_UNITS = [[unit] for unit in ("microseconds", "hour", "day", "week", "month", "quarter", "year", "millennium")]
+_FIELDS = [*_UNITS, ["epoch"], ["dow"], ["julian"], ["isoyear"], ["timezone"]]
+_REGEXES = [["a"], ["([0-9]+)"], [""], [" $"]]
+_FORMATS = ["YYYY-MM-DD HH24:MI:SS.US", "FMDay Mon DDth IYYY-IW J RM CC Y,YYY", "HH24:MI", "DD HH12 SSSS MS", "TZ OF"]
+# For each function, sets of its literal arguments. Those that PostgreSQL rejects for an ordinary value are skipped,
+# as the proxy's own trial would refuse them.
+LITERALS = {
+    "date_trunc": [*_UNITS, ["day", "Asia/Kolkata"]],
+    **dict.fromkeys(("extract", "date_part"), _FIELDS),
+    "date_bin": [["00:15:00", "2000-01-01"], ["00:00:00.000001", "9000-01-01"], ["300000 days", "0100-01-01"]],
+    "timezone": [["America/New_York"], ["UTC+167"]],
+    "width_bucket": [["0", "10", "5"], ["1e40", "-1e40", "1000000000"], ["0", "1e-40", "1000000000"]],
+    "to_char": [[each] for each in (*_FORMATS, "FM$999,990.00", "S9G999D99", "999PR", 'L99"x"MI', "." + "9" * 400)],
+    "replace": [["xy"], [""]],
+    "regexp_replace": [["a", "\\&\\&"], ["", "x", "g"], ["(.)", "\\1\\9", "gi"]],
+    **dict.fromkeys(("~", "~*", "substring", "regexp_count", "regexp_substr", "regexp_match"), _REGEXES),
+    "regexp_split_to_array": _REGEXES,
+    "regexp_like": [*_REGEXES, ["A", "i"]],
+    **dict.fromkeys(("#>", "#>>", "?|", "?&"), (["{a,b}"], ["{-2147483648,NULL}"], ["{}"])),
+    "@>": [['{"a": {}}'], ["[1]"]],
+}
+_ATTEMPT = """
+CREATE FUNCTION attempt(query text, OUT answer text) LANGUAGE plpgsql AS $$
+BEGIN EXECUTE query INTO answer; EXCEPTION WHEN data_exception THEN answer = NULL; END $$"""
+
+
+@pytest.fixture(scope="module")
+def server(postgres):
+    database = postgres.create_database(f"CREATE TYPE tier AS ENUM ('basic', 'plus', 'gold'); {_ATTEMPT}")
+    with postgres.connect(database) as connection:
+        connection.execute("SET TimeZone = 'Europe/Berlin'")
+        yield connection
+
+
+def printer(mode=Mode.PRIVATE):
+    return ExpressionPrinter(mode, subquery=None)
+
+
+def named(columns):
+    return {col: f"a{i}" for i, col in enumerate(columns)}
+
+
+def rows_of(columns, values):
+    """A FROM list with every combination of the columns' values, which the planner cannot see into."""
+    return ", ".join(
+        f"(SELECT unnest({array_literal(values(col.type))}::text[])::{col.type.sql} AS {name} OFFSET 0) AS of_{name}"
+        for col, name in named(columns).items()
+    )
+
+
+def extremes(server, most=None):
+    def values(kind):
+        found = extreme(kind, server.info.server_version)
+        return found if most is None or len(found) <= most else random.Random(0).sample(found, most)
+
+    return values
+
+
+def error_of(server, sql):
+    try:
+        server.execute(sql.encode())
+    except psycopg.Error as error:
+        return error
+    return None
+
+
+def assert_total(server, sql, source):
+    error = error_of(server, f"SELECT count(v) FROM (SELECT {sql} AS v FROM {source} OFFSET 0) AS computed")
+    assert error is None, f"{str(error)[:200]} in {sql[:1500]}"
+
+
+def agree(total, plain, tolerance):
+    with suppress(ValueError, TypeError):
+        return total == plain or math.isclose(float(total), float(plain), rel_tol=tolerance, abs_tol=1e-15)
+    return total == plain
+
+
+def check(server, expr, columns):
+    names = named(columns)
+    total, plain = (printer(mode).sql(expr, names) for mode in (Mode.PRIVATE, Mode.PLAIN))
+    few = {3: 16, 4: 7}.get(len(columns))
+    assert_total(server, total, rows_of(columns, extremes(server, few)))
+    bound = " || ', ' || ".join(f"quote_nullable(concat({n})) || '::{c.type.sql} AS {n}'" for c, n in names.items())
+    query = f"{literal(f'SELECT ({plain})::text FROM (SELECT ')} || {bound} || ' OFFSET 0) AS given'"
+    source = rows_of(columns, lambda kind: ORDINARY[kind][: few and few // 2])
+    found = server.execute(f"SELECT ({total})::text, attempt({query}), {query} FROM {source}".encode()).fetchall()
+    return [row for row in found if not agree(row[0], row[1], 1e-6 if expr.type.name == "float4" else 1e-13)]
+
+
+def accepted(wanted):
+    """The types that reach a form's argument once PostgreSQL has added its casts."""
+    if wanted == "text":
+        return [TEXT]
+    return [
+        kind for kind in TYPES if wanted in (kind.name, kind.family, "any") or (wanted == "array" and is_array(kind))
+    ]
+
+
+def calls_of(server, form):
+    """The form with each mix of types and literals that PostgreSQL and the function table take, and its columns."""
+    choices = [accepted(wanted) for wanted in form.args]
+    if form.name in ("like", "ilike", "~", "~*", "length", "octet_length") and form.args[0] == "text":
+        choices[0] = [kind for kind in TYPES if kind.family == "text"]
+    literals = [each for each in LITERALS[form.name] if len(each) == len(form.literals)] if form.literals else [[]]
+    for kinds, texts in product(product(*choices), literals):
+        given = dict(zip(form.literals, texts, strict=True))
+        args = [Const(given[i], kind.base) if i in given else Col(kind) for i, kind in enumerate(kinds)]
+        columns = [arg for arg in args if isinstance(arg, Col)]
+        with suppress(SqlError):
+            expr = call(form.name, *args)
+            sample = rows_of(columns, lambda kind: ORDINARY[kind][:1])
+            error = error_of(server, f"SELECT {printer(Mode.PLAIN).sql(expr, named(columns))} FROM {sample}")
+            if find_form(form.name, args) is form and not (error and (given or error.sqlstate.startswith("42"))):
+                yield expr, columns
+
+
+@pytest.mark.parametrize(
+    "form",
+    [form for form in FORMS if "opaque" not in form.args],
+    ids=lambda form: f"{form.name}({','.join(form.args)})",
+)
+def test_function(server, form):
+    calls = list(calls_of(server, form))
+    assert calls, "PostgreSQL has no such function"
+    for expr, columns in calls:
+        differences = check(server, expr, columns)
+        assert not [row for row in differences if not (row[0] is None and row[1].endswith(" BC"))][:3]
+        nulls = {col: f"NULL::{col.type.sql}" for col in columns}
+        typed = f"SELECT pg_typeof({printer().sql(expr, nulls)}) = pg_typeof(NULL::{expr.type.sql})"
+        plainly = f" AND pg_typeof({printer(Mode.PLAIN).sql(expr, nulls)}) = pg_typeof(NULL::{expr.type.sql})"
+        assert expr.name == "nullif" or server.execute((typed + plainly).encode()).fetchone()[0], "the type is wrong"
+
+
+@pytest.mark.parametrize("source", TYPES, ids=lambda kind: kind.sql)
+def test_casts(server, source):
+    column, tried = Col(source), 0
+    for target in TARGETS:
+        with suppress(SqlError):
+            differences = check(server, Cast(column, target), [column])
+            # From text, only the usual spellings are read: the others give NULL, and never another value.
+            unusual = source.family == "text" and target.family in ("interval", "time")
+            assert not [row for row in differences if not (unusual and row[0] is None)][:3]
+            tried += 1
+    assert tried
+
+
+def aggregate_calls(kind):
+    x, y = Col(kind), Col(kind)
+    for name in ("count", "sum", "avg", "min", "max", "mode", "bool_and", *SPREADS, *PAIRS, *PERCENTILES):
+        args = (x, y) if name in PAIRS else (x,)
+        ranked = name in ("mode", *PERCENTILES)
+        if (name in PAIRS and kind.name != "float8") or (
+            name == PERCENTILES[0] and kind.name not in ("float8", "interval")
+        ):
+            continue
+        with suppress(SqlError):
+            agg = Agg(name, args, aggregate_type(name, [kind]), order=(SortKey(x),) * ranked)
+            agg = replace(agg, fraction="0.4") if name in PERCENTILES else agg
+            yield from (agg, replace(agg, distinct=True))[: 1 if ranked or name in PAIRS else 2]
+
+
+def window_calls(kind):
+    x, two = Col(kind), Const("2", INT4)
+    extents = [None, Frame("ROWS", Bound("PRECEDING", Const("1", INT8)), Bound("FOLLOWING", Const("999999999", INT8)))]
+    extents.append(Frame("GROUPS", Bound("PRECEDING", Const("1", INT8)), Bound("CURRENT ROW"), "TIES"))
+    if kind.is_number or kind.family in ("moment", "interval", "time"):
+        reach = Const("30000", Type("float8") if kind.family == "float" else kind.base)
+        reach = reach if kind.is_number else Const("900 years", INTERVAL)
+        extents.append(Frame("RANGE", Bound("PRECEDING", reach), Bound("FOLLOWING", reach)))
+    arguments = {"row_number": (), "ntile": (two,), "nth_value": (x, two), **dict.fromkeys(RANKS, ())}
+    for name, frame in product(("count", "sum", "avg", "min", "stddev_samp", *POSITIONAL, *RANKS), extents):
+        with suppress(SqlError):
+            args = arguments.get(name, (x,))
+            result = window_type(name, [arg.type for arg in args])
+            yield Over(Agg(name, args, result), (), (SortKey(x),), frame, result), [x]
+
+
+def check_over_rows(server, write, columns, kind):
+    """`write` prints an aggregate or a window in a mode. Each pair of extreme values is a group, as are all of them."""
+    with suppress(SqlError):
+        total, plain = write(Mode.PRIVATE), write(Mode.PLAIN)
+        ordinary = rows_of(columns, ORDINARY.get)
+        error = error_of(server, f"SELECT {plain} FROM {ordinary}")
+        if error and error.sqlstate.startswith("42"):
+            return 0
+        source = rows_of(columns, extremes(server))
+        assert_total(server, total, source)
+        if "OVER" not in total and len(columns) == 1:
+            pairs = rows_of([columns[0], Col(columns[0].type)], extremes(server))
+            numbered = f"(SELECT row_number() OVER () AS n, a0 AS x, a1 AS y FROM {pairs}) AS pairs"
+            assert_total(server, total, f"{numbered}, LATERAL (VALUES (x), (y)) AS each(a0) GROUP BY n")
+        # Intervals that are equal can be written differently. Sums turn years into 365.25 days.
+        shown = "extract(epoch FROM {})::text" if kind == INTERVAL else "({})::text"
+        got, wanted = (
+            sorted(
+                (v for (v,) in server.execute(f"SELECT {shown.format(sql)} FROM {ordinary}".encode())), key=_by_value
+            )
+            for sql in (total, plain)
+        )
+        assert all(agree(a, b, 0.02 if kind == INTERVAL else 1e-6) for a, b in zip(got, wanted, strict=True)), (
+            got,
+            wanted,
+            total,
+        )
+        return 1
+    return 0
+
+
+def _by_value(text):
+    with suppress(ValueError, TypeError):
+        return 0, float(text)
+    return 1, text or ""
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if not is_array(kind)], ids=lambda kind: kind.sql)
+def test_aggregates_and_windows_within_a_person(server, kind):
+    tried = 0
+    for agg in aggregate_calls(kind):
+        names = named(agg.args)
+        tried += check_over_rows(server, lambda m, a=agg, n=names: printer(m).aggregate(a, n), agg.args, agg.type)
+    for over, columns in window_calls(kind):
+        names = named(columns)
+        tried += check_over_rows(server, lambda m, o=over, n=names: printer(m).window(o, n, n), columns, over.type)
+    assert tried > 20
+
+
+class Nester:
+    """Random expressions. Guards are left out where an operand's range is proved, and only nesting can test that."""
+
+    def __init__(self, seed, calls, values):
+        self.random, self.calls, self.values = random.Random(seed), calls, values
+        self.columns = {kind: Col(kind) for kind in TYPES}
+
+    def expression(self, kind, depth):
+        choice = self.random.random()
+        if depth == 0 or choice < 0.1:
+            return self.columns[kind] if self.random.random() < 0.65 else self.constant(kind)
+        if choice < 0.2:
+            results = self.expression(kind, depth - 1), self.expression(kind, depth - 1)
+            if choice < 0.15 or kind.name == "jsonb":
+                return Case((self.columns[BOOL],), results, kind.base)
+            return call(self.random.choice([name for name in VARIADIC if name[-2:] in ("st", "ce")]), *results)
+        if choice < 0.4 or not (fitting := self.calls.get(kind.name)):
+            source = self.random.choice(
+                [t for t in TYPES if t.family == kind.family or t.is_number == kind.is_number > 0]
+            )
+            return Cast(self.expression(source, depth - 1), kind)
+        model = self.random.choice(self.random.choice(fitting))
+        args = (self.expression(arg.type, depth - 1) if isinstance(arg, Col) else arg for arg in model.args)
+        return call(model.name, *args)
+
+    def constant(self, kind):
+        return Const(self.random.choice(self.values[kind]), kind.base)
+
+
+@pytest.fixture(scope="module")
+def nesting(server):
+    """The calls by result type, each type's values as PostgreSQL prints them, and a table `mixed` of those."""
+    calls = {}
+    for form in FORMS:
+        found = [expr for expr, _ in calls_of(server, form)]
+        for name in sorted({expr.type.name for expr in found}):
+            calls.setdefault(name, []).append([expr for expr in found if expr.type.name == name])
+    values, draw = {}, random.Random(1).choices
+    for kind in TYPES:
+        printed = f"SELECT concat(a0) FROM {rows_of([Col(kind)], extremes(server))} WHERE a0 IS NOT NULL"
+        values[kind] = [None, *(text for (text,) in server.execute(printed.encode()) if len(text) < 20_000)]
+    lists = (f"unnest({array_literal(draw(values[k], k=250))}::text[])::{k.sql} AS a{i}" for i, k in enumerate(TYPES))
+    server.execute(f"CREATE TABLE mixed AS SELECT {', '.join(lists)}".encode())
+    return calls, values
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
+def test_nested_expressions_never_raise(server, nesting, seed):
+    nester, tried = Nester(seed, *nesting), 0
+    for _ in range(400):
+        with suppress(SqlError):
+            expr = nester.expression(nester.random.choice(TYPES), depth=3)
+            assert_total(server, printer().sql(expr, named(nester.columns.values())), "mixed")
+            tried += 1
+    assert tried > 200
