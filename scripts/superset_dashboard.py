@@ -35,13 +35,12 @@ def where(column, operator, value):
 
 # Each chart's table, width in twelfths, and settings.
 CHARTS = {
-    "Revenue by month, for the two largest statuses": ("orders", 12, {
+    "Revenue by month": ("orders", 12, {
         "viz_type": "echarts_timeseries_line",
         "x_axis": "placed",
         "time_grain_sqla": "P1M",
         "metrics": [metric("sum(total)", "revenue")],
-        "groupby": ["status"],
-        "limit": 2,
+        "show_legend": False,
         "markerEnabled": True,
         "adhoc_filters": [where("placed", "TEMPORAL_RANGE", "2024-01-01 : 2026-03-01")],
     }),
@@ -172,7 +171,7 @@ def take_screenshot(browser_path, address, password, out):
     """Fails unless every chart got rows."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=browser_path).new_page(
-            viewport={"width": 1400, "height": 950}
+            viewport={"width": 1400, "height": 900}
         )
         page.set_default_timeout(START_SECONDS * 1000)
         # The page needs nothing from any other host.

@@ -17,7 +17,6 @@ from dpproxy.wire.messages import Message
 
 LINKS = 8
 _PSEUDO_TYPE = "42P16"
-_DEFAULT_READING = ("pg_catalog", "UTC", "ISO", "postgres")
 _APPLY = b"""SELECT set_config('search_path', $1, true), set_config('TimeZone', $2, true),
                     set_config('DateStyle', $3, true), set_config('IntervalStyle', $4, true)"""
 _READ_VIEW = b"""
@@ -86,7 +85,7 @@ class Binder:
     async def check_syntax(self, statements: str) -> None:
         """Parse refuses several statements at once, with no position, but only after finding all well formed."""
         try:
-            async with self._transaction(Reading(*_DEFAULT_READING)) as (link, begin):
+            async with self._transaction(Reading("pg_catalog", "UTC", "ISO", "postgres")) as (link, begin):
                 await link.exchange([*begin, messages.parse(b"", statements.encode())])
         except SqlError as error:
             if error.position or error.state != State.SYNTAX:

@@ -19,6 +19,7 @@ from dpproxy.mirror.binder import Reading
 from dpproxy.quoting import identifier, literal
 from dpproxy.rewrite.printer import Row, constant_rows
 from dpproxy.server.bugs import log_bug
+from dpproxy.server.long_texts import scan
 from dpproxy.server.metrics import Metrics
 from dpproxy.server.relay import OWN, Relay, own_statement
 from dpproxy.server.router import Kind, Route
@@ -29,7 +30,7 @@ _READING = ("search_path", "TimeZone", "DateStyle", "IntervalStyle")
 _READ = ("client_encoding", "client_min_messages", *_READING, *settings.NAMES)
 _OFF = ("false", "off", "0")
 _ROW_COLUMNS = 1600  # PostgreSQL allows 1,664
-_QUICK_ROWS, _QUICK_BYTES = 1000, 20_000  # more is worked on in a thread
+_USUAL_ROW_BYTES = 20
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,7 @@ class Answerer:
         if answer.notice and (warns or not pending.quiet):
             notice = SqlError("01000" if warns else "00000", answer.notice)
             self.relay.write(messages.report("WARNING" if warns else "NOTICE", notice, self.relay.codec))
-        if len(answer.rows) > _QUICK_ROWS:
-            return self.relay.encode(await asyncio.to_thread(pending.restated, answer.rows))
-        return self.relay.encode(pending.restated(answer.rows))
+        return self.relay.encode(await scan(_USUAL_ROW_BYTES * len(answer.rows), lambda: pending.restated(answer.rows)))
 
     async def refused(self, route: Route, error: SqlError) -> None:
         self._count("refused", time.monotonic(), sqlstate=error.state)
@@ -186,8 +185,7 @@ class Answerer:
         return [None if value is None else self.relay.decode(value) for value in values]
 
     async def _check_length(self, sql: str, values: Sequence[str]) -> None:
-        long = len(sql) > _QUICK_BYTES
-        pieces = await asyncio.to_thread(inlined_pieces, sql, values) if long else inlined_pieces(sql, values)
+        pieces = await scan(len(sql), lambda: inlined_pieces(sql, values))
         if sum(map(len, pieces)) > self.relay.limits.message_bytes:
             raise past_limit("the statement is too long once its parameters are written out", "Send fewer values.")
 

@@ -8,7 +8,7 @@ import ssl
 import sys
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from dpproxy.engine.answer import Engine
@@ -65,10 +65,14 @@ async def running(policy: Policy, catalog: Catalog, new_noise: Callable[[], Nois
             raise UsageError(f"Cannot listen: {error.strerror or error}. Choose another address or port.") from None
         stack.callback(server.close)
         addresses = [Address(*each.getsockname()[:2]) for each in server.sockets]
-        if not tls and not all(ipaddress.ip_address(each.host).is_loopback for each in addresses):
-            log("listening beyond loopback without TLS: statements and answers travel in the clear", logging.WARNING)
+        warn_if_in_the_clear(addresses, policy.server.tls)
         log("listening", host=addresses[0].host, port=addresses[0].port, database=catalog.database, tls=bool(tls))
         yield addresses[0]
+
+
+def warn_if_in_the_clear(addresses: Iterable[Address], tls: Tls | None) -> None:
+    if not tls and not all(ipaddress.ip_address(each.host).is_loopback for each in addresses):
+        log("listening beyond loopback without TLS: statements and answers travel in the clear", logging.WARNING)
 
 
 def load_tls(tls: Tls) -> ssl.SSLContext:
@@ -145,7 +149,7 @@ class _Proxy:
             session = Session(inbox, relay, answerer, self.router, self.limits)
             self.connections[task] = self.by_key[key] = session
             stack.callback(self.by_key.pop, key)
-            for message in (*link.greeting, Message(b"K", key), Message(b"Z", b"I")):
+            for message in (*link.greeting, Message(b"K", key), Message(b"Z", messages.IDLE)):
                 relay.write(message)
             await relay.flush()
             while await session.serve_one():

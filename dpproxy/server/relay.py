@@ -16,7 +16,7 @@ from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.mirror.link import Link, MirrorLostError
 from dpproxy.policy.file import Limits
 from dpproxy.wire import messages
-from dpproxy.wire.messages import FLUSH, Bind, Message
+from dpproxy.wire.messages import FLUSH, IDLE, Bind, Message
 
 OWN = b"dpproxy.own"
 """The name of the statement and the portal that the proxy uses in a client's session."""
@@ -50,8 +50,8 @@ class Relay:
         self.codec = "utf-8"
         self.failed = False
         """After an error the mirror ignores messages until Sync, and so must the proxy."""
-        self.in_transaction = False
-        """As of the last ReadyForQuery."""
+        self.status = IDLE
+        """The transaction's, as of the last ReadyForQuery."""
         self._queue: deque[_Queued] = deque()
         self._output = bytearray()
         self._loop = asyncio.get_running_loop()
@@ -167,7 +167,7 @@ class Relay:
                 elif reply.kind in _ENDINGS[message.kind]:
                     queue.popleft()
                 if reply.kind == b"Z":
-                    self.failed, self.in_transaction = False, reply.body != b"I"
+                    self.failed, self.status = False, reply.body
                 if reply.kind in hidden:
                     continue
                 if kept is not None:

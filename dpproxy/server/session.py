@@ -7,14 +7,14 @@ from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.lexer import statements
 from dpproxy.policy.file import Limits
 from dpproxy.server.answering import Answerer, Pending
+from dpproxy.server.long_texts import scan
 from dpproxy.server.relay import Relay, own_statement
 from dpproxy.server.router import Kind, Route, Router
 from dpproxy.server.shelf import Shelf
 from dpproxy.wire import messages
-from dpproxy.wire.messages import SYNC, Bind, Message, Reader
+from dpproxy.wire.messages import ABORTED, IDLE, SYNC, Bind, Message, Reader
 from dpproxy.wire.stream import Inbox, OversizedError
 
-_LEX_IN_THREAD_BYTES = 20_000
 _REQUESTS, _STRAY_COPY = b"QPBEDCF", b"dcf"
 _COMPLETIONS, _NO_DATA, _NOTICE = b"123", b"n", b"N"
 
@@ -92,7 +92,7 @@ class Session:
     async def _ready(self, last: Message) -> None:
         await self.relay.forward([last])
         self.is_idle, self._has_executed = True, False
-        if not self.relay.in_transaction:
+        if self.relay.status == IDLE:
             self.portals.clear()
 
     async def _handle(self, message: Message) -> None:
@@ -128,7 +128,7 @@ class Session:
                 (tokens[0].start, self.router.route(sql, tokens)) for tokens in statements(sql, self.limits.nesting)
             ]
 
-        return await asyncio.to_thread(route_all) if len(data) > _LEX_IN_THREAD_BYTES else route_all()
+        return await scan(len(data), route_all)
 
     async def _query(self, message: Message, data: bytes) -> None:
         routes = await self._routes(data)
@@ -136,6 +136,9 @@ class Session:
             self.statements.pop(b"")
             self.portals.pop(b"")
             await self._ready(message)
+            if self.relay.status == ABORTED:
+                # PostgreSQL keeps the failed Query's portal. Executing that can crash it, and end every session.
+                self.relay.queue([messages.close(b"P", b"")], _COMPLETIONS)
             return
         self._drop_unnamed_statement()
         self.portals.pop(b"")
@@ -229,7 +232,7 @@ class Session:
             self.statements.check_room()
 
     async def _prepare(self, route: Route, statement: bytes | None, bind: Bind | None) -> Pending | None:
-        if route.needs_transaction and not self.relay.in_transaction and not self._has_executed:
+        if route.needs_transaction and self.relay.status == IDLE and not self._has_executed:
             # Newer mirrors take the proxy's own statements for the start of one, and the cursor would be paid for.
             raise SqlError("25P01", "DECLARE CURSOR can only be used in transaction blocks", "Send BEGIN first.")
         arguments: tuple[str, ...] = ()

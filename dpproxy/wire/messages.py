@@ -10,6 +10,7 @@ from dpproxy.errors import SqlError, State
 PROTOCOL_3, CANCEL_REQUEST, SSL_REQUEST, GSS_REQUEST = 3 << 16, 80877102, 80877103, 80877104
 MAX_STARTUP_BYTES = 10_000
 AUTH_OK, AUTH_SASL, AUTH_SASL_CONTINUE, AUTH_SASL_FINAL = 0, 10, 11, 12
+IDLE, ABORTED = b"I", b"E"  # transaction states in ReadyForQuery
 Field = TypeVar("Field")
 
 

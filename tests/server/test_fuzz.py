@@ -46,7 +46,9 @@ def steps(texts):
         st.builds(execute, NAMES, st.integers(0, 2)),
         st.sampled_from([SYNC, FLUSH]),
     )
-    return st.one_of(single.map(lambda message: [message]), texts.map(run), texts.map(lambda sql: [SYNC, query(sql)]))
+    # Executing the portal of a failed Query can crash PostgreSQL, and the upstream is shared with other tests.
+    simple = texts.map(lambda sql: [SYNC, query(sql), close("P")])
+    return st.one_of(single.map(lambda message: [message]), texts.map(run), simple)
 
 
 def conversations(texts):

@@ -13,8 +13,9 @@ TIERS = "SELECT tier, count(*) FROM customers GROUP BY 1 ORDER BY 1"
 OLDER = "SELECT count(*) FROM customers WHERE age > $1"
 SINCE = "SELECT count(*) FROM customers WHERE joined > $1"
 CITIES = "SELECT city, count(*) FROM customers WHERE city IN ('Łódź', 'O''Hare') GROUP BY 1 ORDER BY 1"
-MIXED = """SELECT active, tier, date_trunc('year', joined), count(*), count(*)::float8, count(*)::numeric(9, 2), NULL::date
-           FROM customers WHERE joined >= '2023-01-01' AND joined < '2025-01-01' GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
+MIXED = """SELECT active, tier, date_trunc('year', joined), count(*), count(*)::float8, count(*)::numeric(9, 2),
+           NULL::date FROM customers WHERE joined >= '2023-01-01' AND joined < '2025-01-01'
+           GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
 LONG = "n" * 63
 BEGIN, COMMIT, ROLLBACK = query("BEGIN"), query("COMMIT"), query("ROLLBACK")
 
@@ -63,11 +64,36 @@ CONVERSATIONS = {
         *(parse(COUNT, "s"), parse(TIERS, "s"), SYNC, bind("s", "p"), execute("p"), bind("s", "p"), SYNC),
     ],
     "long names": [parse(COUNT, LONG + "a"), bind(LONG + "b"), execute(), SYNC],
-    "the unnamed statement outlives sync": [parse(OLDER), SYNC, describe("S"), SYNC, bind(values=[b"40"]), execute(), SYNC],
+    "the unnamed statement outlives sync": [
+        parse(OLDER),
+        SYNC,
+        describe("S"),
+        SYNC,
+        bind(values=[b"40"]),
+        execute(),
+        SYNC,
+    ],
     "a query ends the unnamed statement": [parse(COUNT), SYNC, query(TIERS), bind(), execute(), SYNC],
     "the unnamed statement is replaced": [parse(COUNT), parse("SELECT 5"), bind(), execute(), *run(TIERS), SYNC],
-    "an ignored parse replaces nothing": [parse(COUNT), SYNC, bind("nope"), parse("SELECT 5"), SYNC, bind(), execute(), SYNC],
-    "an ignored close closes nothing": [parse(COUNT, "s"), bind("nope"), close("S", "s"), SYNC, bind("s"), execute(), SYNC],
+    "an ignored parse replaces nothing": [
+        parse(COUNT),
+        SYNC,
+        bind("nope"),
+        parse("SELECT 5"),
+        SYNC,
+        bind(),
+        execute(),
+        SYNC,
+    ],
+    "an ignored close closes nothing": [
+        parse(COUNT, "s"),
+        bind("nope"),
+        close("S", "s"),
+        SYNC,
+        bind("s"),
+        execute(),
+        SYNC,
+    ],
     "recovery at sync": [*run(COUNT), *run("SELECT 1 / 0"), *run(COUNT), query(COUNT), SYNC, *run(TIERS), SYNC, SYNC],
     "a long pipeline": [*(m for n in range(150) for m in run("SELECT $1::int" if n % 50 else OLDER, b"%d" % n)), SYNC],
     "parse takes one statement": [*run(f"{COUNT}; {COUNT}"), SYNC],
@@ -83,7 +109,10 @@ CONVERSATIONS = {
         *(execute(), bind(values=[b"\0", b"", b""], formats=[1]), SYNC),
     ],
     "many parameters": [
-        *run(f"{COUNT} WHERE age IN ({', '.join(f'${n}' for n in range(1, 901))})", *(b"%d" % (3 * n) for n in range(900))),
+        *run(
+            f"{COUNT} WHERE age IN ({', '.join(f'${n}' for n in range(1, 901))})",
+            *(b"%d" % (3 * n) for n in range(900)),
+        ),
         SYNC,
     ],
     "parameters under lossy styles": [
@@ -109,14 +138,31 @@ CONVERSATIONS = {
     "search path": queries("SET search_path = ''", COUNT, "SELECT count(*) FROM public.customers", "RESET ALL", COUNT),
     "a table's name that is no table": queries("WITH customers AS (SELECT 1) SELECT * FROM customers"),
     "prepare": queries(
-        f"PREPARE p(int) AS {OLDER}", "EXECUTE p(40)", "EXECUTE p(20 + 30); EXECUTE p(NULL)", "EXECUTE p", "EXECUTE p(1, 2)",
-        "EXECUTE p(1", "EXECUTE p 1", "PREPARE p AS SELECT 1", "EXECUTE p('60')", "DEALLOCATE p", "EXECUTE p(1)",
-        "PREPARE p AS SELECT 1", "EXECUTE p",
+        f"PREPARE p(int) AS {OLDER}",
+        "EXECUTE p(40)",
+        "EXECUTE p(20 + 30); EXECUTE p(NULL)",
+        "EXECUTE p",
+        "EXECUTE p(1, 2)",
+        "EXECUTE p(1",
+        "EXECUTE p 1",
+        "PREPARE p AS SELECT 1",
+        "EXECUTE p('60')",
+        "DEALLOCATE p",
+        "EXECUTE p(1)",
+        "PREPARE p AS SELECT 1",
+        "EXECUTE p",
     ),
     "prepare outlives a rollback": queries(f"BEGIN; PREPARE p AS {COUNT}; ROLLBACK", "EXECUTE p"),
     "statements cross the protocols": [
         *(parse(OLDER, "a"), SYNC, query("EXECUTE a(40)"), query(f"PREPARE b AS {OLDER}")),
-        *(bind("b", values=[b"50"]), execute(), *run("EXECUTE b(60)"), *run("DEALLOCATE ALL"), bind("a", values=[b"1"]), SYNC),
+        *(
+            bind("b", values=[b"50"]),
+            execute(),
+            *run("EXECUTE b(60)"),
+            *run("DEALLOCATE ALL"),
+            bind("a", values=[b"1"]),
+            SYNC,
+        ),
     ],
     "discard": [
         *queries(f"PREPARE p AS {COUNT}", "SET TimeZone = 'Asia/Tokyo'", f"DECLARE c CURSOR WITH HOLD FOR {TIERS}"),
@@ -125,19 +171,34 @@ CONVERSATIONS = {
     ],
     "a pool's reset": queries("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL"),
     "cursors": queries(
-        f"BEGIN; DECLARE c SCROLL CURSOR FOR {TIERS}; FETCH 2 c", "FETCH PRIOR c", "MOVE LAST c", "FETCH BACKWARD ALL c",
-        f"DECLARE c CURSOR FOR {COUNT}", "ROLLBACK", "FETCH c",
+        f"BEGIN; DECLARE c SCROLL CURSOR FOR {TIERS}; FETCH 2 c",
+        "FETCH PRIOR c",
+        "MOVE LAST c",
+        "FETCH BACKWARD ALL c",
+        f"DECLARE c CURSOR FOR {COUNT}",
+        "ROLLBACK",
+        "FETCH c",
     ),
     "binary cursor": queries(f"BEGIN; DECLARE c BINARY CURSOR FOR {COUNT}", "FETCH c"),
     "a cursor needs a transaction": [
         *queries(f"DECLARE c CURSOR FOR {TIERS}", f"DECLARE c CURSOR WITHOUT HOLD FOR {TIERS}"),
     ],
-    "cursor with hold": queries(f'DECLARE "C 1" CURSOR WITH HOLD FOR {TIERS}', 'FETCH 2 "C 1"', 'FETCH ALL "C 1"; CLOSE "C 1"'),
-    "cursor with a parameter": [BEGIN, *run(f"DECLARE c CURSOR FOR {OLDER}", b"40"), describe("P", "c"), execute("c"), SYNC],
+    "cursor with hold": queries(
+        f'DECLARE "C 1" CURSOR WITH HOLD FOR {TIERS}', 'FETCH 2 "C 1"', 'FETCH ALL "C 1"; CLOSE "C 1"'
+    ),
+    "cursor with a parameter": [
+        BEGIN,
+        *run(f"DECLARE c CURSOR FOR {OLDER}", b"40"),
+        describe("P", "c"),
+        execute("c"),
+        SYNC,
+    ],
     "copy": [
         *queries(f"COPY ({CITIES}) TO STDOUT", f"COPY ({TIERS}) TO STDOUT (FORMAT csv, HEADER); SELECT 1"),
         *queries(f"COPY ({MIXED}) TO STDOUT (FORMAT binary)", f"COPY ({TIERS}) TO STDOUT (FORMAT nope)"),
-        *queries("COPY regions TO STDOUT", "COPY public.regions (coast) TO STDOUT CSV", "COPY pg_am (amname) TO STDOUT"),
+        *queries(
+            "COPY regions TO STDOUT", "COPY public.regions (coast) TO STDOUT CSV", "COPY pg_am (amname) TO STDOUT"
+        ),
         *(*run(f"COPY ({TIERS}) TO STDOUT"), SYNC),
     ],
     "stray copy messages": [Message(b"d", b"x"), Message(b"c"), Message(b"f", b"no\0"), query(COUNT)],
@@ -146,7 +207,7 @@ CONVERSATIONS = {
         *(Message(b"D", b"X\0"), SYNC, Message(b"C"), SYNC, parse(COUNT), Message(b"B", b"\0\0\0"), SYNC),
         *(bind(), Message(b"E", b"\0\0"), SYNC),
     ],
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

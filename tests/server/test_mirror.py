@@ -10,9 +10,10 @@ import pytest
 
 from dpproxy.cluster import Cluster
 from dpproxy.errors import UsageError
+from dpproxy.wire.messages import SYNC
 from tests.support.postgres import Postgres, eventually
 from tests.support.proxy import ENVIRONMENT, failure, value
-from tests.support.raw import Raw, kinds, logged_in, query, states
+from tests.support.raw import Raw, execute, kinds, logged_in, query, states
 
 COUNT = "SELECT count(*) FROM customers"
 FENCED = {
@@ -87,6 +88,13 @@ def test_a_statement_does_not_outlive_its_client(shop):
             client.send(query(sleeps))
             client.until("N")
         eventually(lambda: watcher.value("SELECT count(*) FROM pg_stat_activity WHERE usename = user") == "1", 40)
+
+
+def test_the_portal_of_a_failed_query_is_gone(shop):
+    with logged_in(shop) as client:
+        assert states(client.ask("BEGIN; DEALLOCATE nothing")) == ["26000"]
+        client.send(execute(), SYNC)
+        assert states(client.until()) == ["34000"]
 
 
 def test_turning_off_standard_strings_by_a_function_ends_the_session(shop):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from dpproxy.errors import UsageError
+from dpproxy.policy.file import Address, Tls
+from dpproxy.server.listener import warn_if_in_the_clear
 from tests.support.gate import HELD, closed_gate
 from tests.support.postgres import eventually
 from tests.support.proxy import PASSWORD
@@ -134,3 +136,12 @@ def test_a_port_in_use_is_named(make_proxy):
         port = taken.getsockname()[1]
         with pytest.raises(UsageError, match=f"Cannot listen.*{port}"):
             make_proxy(f'metrics = "127.0.0.1:{port}"').start()
+
+
+@pytest.mark.parametrize(
+    ("hosts", "tls", "warnings"),
+    [(["127.0.0.1", "::1"], None, 0), (["127.0.0.1", "::"], None, 1), (["0.0.0.0"], Tls(cert="c", key="k"), 0)],
+)
+def test_listening_beyond_loopback_without_tls_draws_a_warning(caplog, hosts, tls, warnings):
+    warn_if_in_the_clear([Address(host, 6543) for host in hosts], tls)
+    assert caplog.text.count("without TLS") == warnings

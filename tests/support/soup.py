@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 WORDS = (
     "select", "with", "table", "values", "declare", "cursor", "hold", "for", "explain", "analyze", "copy", "to", "from",
-    "stdout", "prepare", "as", "execute", "deallocate", "discard", "all", "set", "local", "dp", "dp.epsilon", "dp.budget",
-    "fetch", "begin", "rollback", "into", "update", "delete", "customers", "count(*)", "count(*) from customers", "p", "1",
-    "$1", "$0", "(", ")", "[", "]", ",", ".", "=", ";", "*", "'", "'a'", '"', '""', "e'\\", "$$", "--", "/*", "*/", "\n", "é",
+    "stdout", "prepare", "as", "execute", "deallocate", "discard", "all", "set", "local", "dp", "dp.epsilon",
+    "dp.budget", "fetch", "begin", "rollback", "into", "update", "delete", "customers", "count(*)",
+    "count(*) from customers", "p", "1", "$1", "$0", "(", ")", "[", "]", ",", ".", "=", ";", "*", "'", "'a'", '"', '""',
+    "e'\\", "$$", "--", "/*", "*/", "\n", "é",
 )  # fmt: skip
 OPENINGS = (
     "", "select", "copy", "copy (", "copy customers", "declare p cursor for", "explain", "explain (", "prepare p as",
