@@ -14,6 +14,9 @@ from dpproxy.rewrite.printer import Row
 from dpproxy.rewrite.rows import PrivateRows
 from dpproxy.rewrite.totals import norms_sql, one_pass_sql, takes_two_passes, weighted_sums_sql
 
+# Clipping a person biases a quantile far less than a count, so a bound for ranks alone may clip more people.
+_RANK_TOLERANCE = 20
+
 
 @dataclass
 class Summer:
@@ -72,4 +75,5 @@ class Summer:
         epsilon = self.shares[measure.name]
         if measure.bound is not None:
             return Clipping(int(measure.bound * 10**measure.scale), measure.scale, epsilon)
-        return find_bound(self.noise, norms, measure.scale, measure.kind != "sum", max(len(self.groups), 1), epsilon)
+        groups = max(len(self.groups), 1) * (_RANK_TOLERANCE if measure.only_ranks else 1)
+        return find_bound(self.noise, norms, measure.scale, measure.kind != "sum", groups, epsilon)

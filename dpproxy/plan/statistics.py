@@ -45,6 +45,11 @@ class Measure(Statistic):
     is_presence: bool = False
     """No aggregate needs it: it only tells the groups that have rows from those that have none."""
 
+    @property
+    def only_ranks(self) -> bool:
+        """Whether it is there only for the quantiles that it bounds."""
+        return self.weight == _HELPER_WEIGHT and not self.is_presence
+
     def possible(self, value: Fraction, is_mean: bool) -> Fraction:
         """The nearest value that a sum or a mean of this measure can have."""
         low, high = self.span.low, self.span.high

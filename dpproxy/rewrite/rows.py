@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dpproxy.plan.nodes import Expr, Select
 from dpproxy.plan.releases import ReleasePlan
 from dpproxy.plan.statistics import Measure
+from dpproxy.plan.walk import scans
 from dpproxy.policy.types import Type
 from dpproxy.rewrite.expressions import Mode
 from dpproxy.rewrite.guards import Operand, canonical
@@ -35,6 +36,7 @@ class PrivateRows:
         self.release = release
         printer = Printer(Mode.PRIVATE, [*release.roots, *release.unit], released)
         self._write, self._block = printer.expressions, printer.block(release.input, {})
+        self._is_remote = not all(scan.table.is_stored for scan in scans(release.input))
         self.person = ", ".join(f"p{i}" for i in range(len(release.unit)))
         texts = [key_text(f"p{i}", part.type) for i, part in enumerate(release.unit)]
         self.person_text = " || ' ' || ".join(texts)
@@ -59,6 +61,8 @@ class PrivateRows:
 
         def grouped(expr: Expr) -> str:
             x = self.operand(expr)
+            if x.type.name in ("text", "varchar") and self._is_remote:
+                return x.sql  # equal means identical either way, and COLLATE would keep the grouping off the shards
             if x.type.family == "text":
                 return f'{x.sql}::text COLLATE "C"'
             return canonical(x) if x.type.name == "interval" else x.sql

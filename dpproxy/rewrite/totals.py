@@ -26,7 +26,9 @@ def takes_two_passes(release: ReleasePlan) -> bool:
     """Two scans of one table are quicker than sorting it by person and group. The choice depends on the plan alone."""
     additive = all(measure.kind in ("rows", "sum") for measure in release.measures)
     additive &= len(release.measures) <= _MOST_IN_TWO_PASSES
-    one_table = sum(scan.table.is_private for scan in scans(*release.roots)) == 1
+    # Both passes must meet the same rows, which a snapshot ensures for stored tables only.
+    tables = [scan.table for scan in scans(*release.roots)]
+    one_table = sum(table.is_private for table in tables) == 1 and all(table.is_stored for table in tables)
     return additive and one_table and not release.selected and not release.is_fixed(*release.keys)
 
 

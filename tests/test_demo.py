@@ -1,0 +1,75 @@
+"""The demo as a newcomer meets it, and the analyst's documentation run against it."""
+
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from dpproxy.demo import QUERIES
+from tests.support.proxy import ENVIRONMENT, PROGRAM, failure
+
+ROOT = Path(__file__).parent.parent
+
+
+@contextmanager
+def running_demo(program, **options):
+    """Gives the demo's welcome text, and checks that Ctrl-C leaves nothing behind."""
+    with subprocess.Popen([*program, "demo", "--port", "0"], stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            welcome = ""
+            while "Ctrl-C" not in welcome:
+                line = process.stdout.readline()
+                assert line, "the demo ended before it was ready"
+                welcome += line
+            yield welcome
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    assert not Path(re.search(r"--config (\S+)", welcome)[1]).parent.exists()
+
+
+def connect(welcome):
+    return psycopg.connect(re.search(r"psql (postgresql://\S+)", welcome)[1], autocommit=True)
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with running_demo(PROGRAM, env=ENVIRONMENT) as welcome:
+        yield welcome
+
+
+@pytest.mark.parametrize("sql", QUERIES)
+def test_each_suggested_query_is_answered(demo, sql):
+    assert sql in demo
+    with connect(demo) as session:
+        rows = session.execute(sql).fetchall()
+    assert rows and rows[0][0] is not None
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/analyst.md"])
+def test_the_documented_statements_do_as_shown(demo, page):
+    examples = re.findall(r"(?m)^shop=> ([^;]*;)\n(ERROR:.*)?", (ROOT / page).read_text(encoding="utf-8"))
+    assert examples
+    with connect(demo) as session:
+        for sql, shown_error in examples:
+            error = failure(session, sql.replace("shop->", ""))
+            assert (f"ERROR:  {error.diag.message_primary}" if error else "") == shown_error, sql
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo(source, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+    target = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+        [target] = tmp_path.glob("dpproxy-*.whl")
+    subprocess.run([*pip, "install", target], check=True)
+    with running_demo([tmp_path / "venv/bin/dpproxy"], cwd=tmp_path) as welcome, connect(welcome) as session:
+        assert abs(session.execute("SELECT count(*) FROM customers").fetchone()[0] - 20_000) < 50
