@@ -22,6 +22,18 @@ FAMILIES = {
         "SELECT sum(tag::int), sum(exact::int), sum(ratio::numeric(8, 2)) FROM orders",
         "SELECT status, sum(amount * 0.001), sum(round(ratio::numeric, 1)) FROM orders GROUP BY 1",
     ],
+    "cents_beyond_a_float": [
+        "SELECT sum(amount) FROM orders, generate_series(1, 20)",
+        "SELECT status, sum(amount) FROM orders, generate_series(1, 20) GROUP BY 1",
+        "SELECT status, sum(amount) FROM people p JOIN orders ON person = p.id, generate_series(1, 20) GROUP BY 1",
+        "SELECT status, sum(amount) FROM (SELECT DISTINCT ON (person) * FROM orders) o GROUP BY 1",
+    ],
+    "people_in_few_groups": [
+        "SELECT status, count(DISTINCT person) FROM orders GROUP BY 1",
+        "SELECT tag, count(DISTINCT person) FROM orders GROUP BY 1",
+        "SELECT n, count(DISTINCT person) FROM orders JOIN generate_series(1, 62) n ON n > id % 62 GROUP BY 1",
+        "SELECT n, count(DISTINCT person) FROM orders JOIN generate_series(1, 65) n ON n > id % 65 GROUP BY 1",
+    ],
     "one_row": [
         "SELECT count(*), sum(age), sum(fee), sum(rate) FROM people",
         "SELECT tier, sum(age * 2 - fee), sum(CASE WHEN rate > 1 THEN 7 ELSE -2 END) FROM people GROUP BY 1",
@@ -29,6 +41,7 @@ FAMILIES = {
         "SELECT count(*), avg(n) FROM (SELECT person, count(*) AS n FROM orders GROUP BY 1) o",
         "SELECT count(*) FROM (SELECT person, slot FROM orders WHERE slot = 1 GROUP BY 1, 2) o",
         "SELECT tier, count(DISTINCT p.id), sum(amount) FROM people p JOIN orders o ON o.person = p.id GROUP BY 1",
+        "SELECT city, rate > 2, sum(units) FROM people p JOIN orders o ON o.person = p.id GROUP BY 1, 2",
     ],
     "nearly_one_row": [
         "SELECT count(*), sum(age) FROM people, products",

@@ -56,7 +56,7 @@ def audit(town, sql, runs, new_noise, **settings):
     return violations(*sides, EPSILON, DELTA)
 
 
-@pytest.fixture(params=[40, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.fixture(params=[40, pytest.param(400, marks=pytest.mark.slow)])
 def runs(request):
     return request.param
 

@@ -22,7 +22,7 @@ CHANGES = {
     "a type changes": (
         "orders",
         "ALTER TABLE orders ALTER amount TYPE numeric",
-        "ALTER TABLE orders ALTER amount TYPE numeric(12, 2)",
+        "ALTER TABLE orders ALTER amount TYPE numeric(15, 2)",
     ),
     "the person column is exchanged": ("cards", SWAP, SWAP),
     "a child table escapes the key": ("cards", "CREATE TABLE more () INHERITS (cards)", "DROP TABLE more"),

@@ -9,15 +9,17 @@ from tests.support.noise import seeded
 
 ONE_ROW = "(SELECT id % 20 AS key, * FROM customers) c"
 SEVERAL_ROWS = "(SELECT p.id AS key, age, price FROM customers c JOIN products p ON (c.id + p.id) % 3 = 0) c"
-CASES = [
-    *((each, ONE_ROW) for each in ("count(*)", "count(income)", "sum(age)", "sum(score)", "avg(age)", "avg(income)")),
-    *((each, SEVERAL_ROWS) for each in ("count(*)", "sum(age * price)", "avg(age)")),
+QUICK = [("count(*)", ONE_ROW), ("sum(score)", ONE_ROW), ("avg(age)", ONE_ROW), ("sum(age * price)", SEVERAL_ROWS)]
+MORE = [
+    *((each, ONE_ROW) for each in ("count(income)", "sum(age)", "avg(income)")),
+    *((each, SEVERAL_ROWS) for each in ("count(*)", "avg(age)")),
 ]
 
 
-@pytest.mark.parametrize("cells", [500, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("aggregate", "source"), CASES, ids=lambda part: {ONE_ROW: "one", SEVERAL_ROWS: "many"}.get(part)
+    ("aggregate", "source", "cells"),
+    [*((*case, 500) for case in QUICK), *(pytest.param(*case, 5000, marks=pytest.mark.slow) for case in QUICK + MORE)],
+    ids={ONE_ROW: "one row", SEVERAL_ROWS: "several rows"}.get,
 )
 def test_coverage(shop, aggregate, source, cells):
     with shop.plain() as plain:

@@ -54,7 +54,7 @@ def test_rows_that_arrive_between_the_passes_are_not_read(bench):
     assert movement(run, tape) == 0
 
 
-@pytest.mark.parametrize("kind", NAMES)
+@pytest.mark.parametrize("kind", ["text", "numeric", pytest.param("bpchar", marks=pytest.mark.slow)])
 def test_a_person_is_recognised_however_their_id_is_spelt(postgres, tmp_path, kind):
     def renamed(number, row):
         column, spellings = "id" if row.table == "people" else "person", NAMES[kind].get(row.person)

@@ -7,7 +7,7 @@ INSERT INTO products VALUES ('ale', 1), ('bun', 2), ('cod', 2), ('dip', 5);
 CREATE TABLE people (id int PRIMARY KEY, tier tier NOT NULL, age int, fee numeric, rate float8, city text);
 CREATE TABLE cards (person int UNIQUE, level int);
 CREATE TABLE orders (
-    id int PRIMARY KEY, person int, status text, tag text, slot int, amount numeric(12, 2), exact numeric,
+    id int PRIMARY KEY, person int, status text, tag text, slot int, amount numeric(15, 2), exact numeric,
     ratio float8, units int8, placed date, wait interval
 );
 CREATE TABLE lines (id int PRIMARY KEY, order_id int, product text, quantity int);
