@@ -62,6 +62,7 @@ def _describe(holder: str, balance: Balance, days: Mapping[date, Cost]) -> dict[
         limit = limits.pop(name)
         left = None if limit is None and holder == CAP else getattr(balance.left, name)
         described |= {f"{name}_limit": limit, f"{name}_spent": getattr(balance.spent, name), f"{name}_left": left}
-    described |= {"epsilon_lifetime": balance.lifetime.epsilon, "renews_at": balance.renews_at, **limits}
+    described |= {"epsilon_lifetime": balance.lifetime.epsilon, "delta_lifetime": balance.lifetime.delta}
+    described |= {"renews_at": balance.renews_at, **limits}
     spent_days = [{"day": day, "epsilon_spent": cost.epsilon, "delta_spent": cost.delta} for day, cost in days.items()]
     return described | {"days": spent_days}

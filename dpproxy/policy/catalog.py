@@ -1,7 +1,7 @@
 """The exposed tables: what the database says of them, joined with what the policy says."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
@@ -46,6 +46,8 @@ class Table:
     comment: str | None = None
     is_stored: bool = False
     """Whether the upstream itself holds all the rows, so that two scans under one snapshot see the same ones."""
+    overlaps: frozenset[int] = field(default=frozenset(), repr=False)
+    """The oids of the tables that it may show rows of: those under a view, and its partitions and parents."""
     person: str | None = None
     via: Reference | None = None
     day: str | None = None

@@ -73,6 +73,19 @@ WITH RECURSIVE family(oid) AS (
 SELECT obj_description(%(table)s, 'pg_class'), bool_and(relkind IN ('r', 'p', 'm') AND NOT row_security_active(oid))
 FROM family JOIN pg_class USING (oid)"""
 
+_OVERLAPS = """
+WITH RECURSIVE below(oid) AS (
+    SELECT %(table)s::oid
+  UNION
+    SELECT step.oid FROM below, LATERAL (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = below.oid
+      UNION
+        SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+        WHERE ev_class = below.oid AND ev_type = '1' AND refclassid = 'pg_class'::regclass) step(oid)
+), above(oid) AS (
+    SELECT oid FROM below UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = above.oid)
+SELECT oid FROM above WHERE oid <> %(table)s::oid"""
+
 # One row for each oid in $1, with a hash of everything above that a plan relies on.
 SIGNATURES = """
 SELECT t.oid, md5(concat_ws('|',
@@ -125,6 +138,7 @@ def read_table(connection: Connection, name: TableName, oid: int) -> Table:
         ),
         comment=comment,
         is_stored=is_stored,
+        overlaps=frozenset(other for (other,) in connection.execute(_OVERLAPS, {"table": oid})),
     )
 
 

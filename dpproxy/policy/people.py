@@ -22,9 +22,14 @@ def check_person(table: Table, tables: Tables) -> None:
 
 
 def doubts(tables: Tables) -> Iterator[str]:
-    """What the keys suggest is a mistake, though it may be meant."""
+    """What keys and views suggest is a mistake, though it may be meant."""
     for table in tables.values():
         entry = toml_key("tables", written_name(table.name))
+        for source in (each for each in tables.values() if each.oid in table.overlaps and each.is_private):
+            if not table.is_private:
+                yield f"{entry} is public, but it reads the private {written_name(source.name)}. It is shown exactly."
+            elif source.day and not table.day:
+                yield f"{entry} has no day, so it reads {written_name(source.name)} outside its daily budgets."
         for reference in table.foreign_keys:
             target = tables.get(reference.table)
             if target is None or target is table or not target.is_private:

@@ -88,6 +88,28 @@ def test_what_the_keys_make_doubtful_gets_a_warning(clinic_policy, shop_template
     assert words in operator.run("check").err
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (STAYS + '[tables."care.ward_totals"]\npublic = true', "is public, but it reads the private care.stays"),
+        (READINGS + '[tables."care.readings_2025"]\npublic = true', "it reads the private care.readings"),
+        (STAYS + 'day = "from"\n[tables."care.long_stays"]\nperson = "patient"', "outside its daily budgets"),
+    ],
+)
+def test_a_second_way_to_the_same_rows_gets_a_warning(clinic_policy, text, words):
+    assert words in clinic_policy(text).run("check").err
+
+
+def test_a_not_null_that_was_never_checked_is_not_believed(postgres, clinic_policy):
+    database = postgres.create_database("CREATE TABLE people (id int NOT NULL, age int)")
+    with postgres.connect(database) as upstream:
+        if upstream.info.server_version < 180000:
+            pytest.skip("PostgreSQL 18 brought NOT NULL ... NOT VALID")
+        upstream.execute("ALTER TABLE people ADD NOT NULL age NOT VALID")
+    [people] = catalog_of(clinic_policy('[tables.people]\nperson = "id"', database)).tables.values()
+    assert [column.not_null for column in people.columns] == [True, False]
+
+
 def test_check_says_how_each_table_is_treated(clinic_policy):
     hiding = "columns.e-mail = { hidden = true }\n"
     text = (

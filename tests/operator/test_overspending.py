@@ -17,11 +17,12 @@ QUESTIONS = {
     "SELECT count(*) FROM customers": [UNDATED],
     "SELECT count(*) FROM customers WHERE active": [UNDATED],
     DATED.format("", 1, 2): [1],
+    DATED.format("", 2, 3): [2],
     DATED.format("", 1, 3): [1, 2],
     DATED.format("", 2, 4): [2, 3],
     DATED.format("JOIN customers ON id = customer_id", 3, 4): [3, UNDATED],
 }
-amounts = st.sampled_from(["0.1", "0.2", "0.3", "0.6"])
+amounts = st.sampled_from(["0.1", "0.2", "0.3", "0.6", "1.5"])
 asking = st.tuples(
     st.just("ask"),
     st.sampled_from(ROLES),
@@ -34,7 +35,7 @@ changes = st.one_of(
     st.tuples(st.just("add_again"), st.sampled_from(ROLES)),
     st.tuples(st.sampled_from(["expire", "next_month"])),
 )
-rounds = st.lists(st.tuples(st.lists(asking, min_size=2, max_size=6), changes), min_size=2, max_size=5)
+rounds = st.lists(st.tuples(st.lists(asking, min_size=6, max_size=12), changes), min_size=3, max_size=5)
 
 
 class Books:
@@ -93,7 +94,7 @@ class Books:
         assert set(self.ledger.execute(debits)) == set(self.ledger.execute(f"{totals} AND holder <> ''"))
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(limits=st.lists(st.tuples(amounts, amounts), min_size=3, max_size=3), rounds=rounds)
 def test_a_statement_is_answered_exactly_when_no_budget_or_cap_would_be_overspent(
     proxy, operator, ledger, limits, rounds
