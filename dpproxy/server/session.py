@@ -88,6 +88,9 @@ class Session:
             await self.relay.fail(error)
         if request.kind in b"QF" and not self.is_idle:
             await self._ready(SYNC)
+        if request.kind == b"Q" and self.relay.status == ABORTED:
+            # PostgreSQL keeps the failed Query's portal. Executing that can crash it, and end every session.
+            self.relay.queue([messages.close(b"P", b"")], _COMPLETIONS)
 
     async def _ready(self, last: Message) -> None:
         await self.relay.forward([last])
@@ -136,9 +139,6 @@ class Session:
             self.statements.pop(b"")
             self.portals.pop(b"")
             await self._ready(message)
-            if self.relay.status == ABORTED:
-                # PostgreSQL keeps the failed Query's portal. Executing that can crash it, and end every session.
-                self.relay.queue([messages.close(b"P", b"")], _COMPLETIONS)
             return
         self._drop_unnamed_statement()
         self.portals.pop(b"")

@@ -2,11 +2,15 @@ import subprocess
 
 import pytest
 
+from dpproxy.cluster import find_programs
+
 TIERS = "SELECT tier, count(*) FROM customers GROUP BY 1 ORDER BY 1"
 
 
 def psql(url, script):
-    done = subprocess.run(["psql", "-XAt", "-v", "ON_ERROR_STOP=1", url], input=script, capture_output=True, text=True)
+    """The server's own psql: an older one asks a newer catalog for columns that are gone."""
+    command = [find_programs() / "psql", "-XAt", "-v", "ON_ERROR_STOP=1", url]
+    done = subprocess.run(command, input=script, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

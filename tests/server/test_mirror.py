@@ -90,9 +90,10 @@ def test_a_statement_does_not_outlive_its_client(shop):
         eventually(lambda: watcher.value("SELECT count(*) FROM pg_stat_activity WHERE usename = user") == "1", 40)
 
 
-def test_the_portal_of_a_failed_query_is_gone(shop):
+@pytest.mark.parametrize("sql", ["DEALLOCATE nothing", "FETCH nothing"])
+def test_the_portal_of_a_failed_query_is_gone(shop, sql):
     with logged_in(shop) as client:
-        assert states(client.ask("BEGIN; DEALLOCATE nothing")) == ["26000"]
+        assert kinds(client.ask(f"BEGIN; {sql}")) == "CEZ"
         client.send(execute(), SYNC)
         assert states(client.until()) == ["34000"]
 
