@@ -115,8 +115,10 @@ def _arithmetic() -> Iterator[Form]:
         form(f"{name}(float8) float8", f"CASE WHEN abs({{0}}) <= 1 THEN {name}({{0}}) END") for name in ("asin", "acos")
     )
     yield form("atan2(float8:float, float8:float) float8")
-    yield form("width_bucket(numeric:finite, numeric!, numeric!, int4!) int4")
-    yield form("width_bucket(float8:float, float8!, float8!, int4!) int4")
+    for kind, guard in (("numeric", "finite"), ("float8", "float")):
+        value, low, high = (f"{{{i}:{guard}}}" for i in range(3))
+        bucket = f"width_bucket({value}, {low}, NULLIF({high}, {low}), {{3}})"
+        yield form(f"width_bucket({kind}, {kind}, {kind}, int4!) int4", bucket)
 
 
 def _text() -> Iterator[Form]:
@@ -386,9 +388,7 @@ def _check_literals(form: Form, args: Sequence[Expr]) -> None:
         problem = "a replacement of more than 250 bytes"
     elif form.name == "to_char" and args[0].type.is_number and not re.fullmatch(_NUMBER_FORMAT, texts[0]):
         problem = "a number format other than 9, 0, G, D, L, S, MI, PR, FM, punctuation and quoted text"
-    elif form.name == "width_bucket" and not all(1e-50 < abs(float(t or 0)) < 1e50 or not float(t or 0) for t in texts):
-        problem = "extreme limits"
-    elif form.name == "width_bucket" and float(texts[2] or 0) > 1e9:
-        problem = "more than a billion buckets"
+    elif form.name == "width_bucket" and not 0 < int(texts[0] or 1) <= 10**9:
+        problem = "a number of buckets outside one to a billion"
     if problem:
         raise unsupported(f"{form.name} with {problem}", "Change that literal.")

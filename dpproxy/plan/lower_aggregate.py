@@ -40,7 +40,7 @@ def sort_key(item: Tree, value: Expr) -> SortKey:
 
 def comparable(value: Expr) -> Expr:
     if value.type == OPAQUE and not isinstance(value, Unknown):
-        return Unknown(unsupported("sorting or grouping by a column of this type"))
+        return Unknown(unsupported("sorting or grouping by a column of this type", "Cast it to text."))
     return value
 
 

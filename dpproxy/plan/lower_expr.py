@@ -140,8 +140,9 @@ def _call(name: str, *args: Expr) -> Expr:
 def _cast(value: Expr, kind: Type) -> Expr:
     if isinstance(value, Unknown) or value.type == kind != OPAQUE:
         return value
-    if OPAQUE in (kind, value.type):
-        raise unsupported("a cast from or to this type")
+    # A column of an unsupported type is read as its text in any case.
+    if kind == OPAQUE or (value.type == OPAQUE and not (isinstance(value, Col) and kind.family == "text")):
+        raise unsupported("a cast from or to this type", "A column of any type can be cast to text.")
     return Cast(value, kind)
 
 

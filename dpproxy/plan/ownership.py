@@ -25,7 +25,9 @@ from dpproxy.plan.nodes import (
     Aggregate,
     Among,
     Call,
+    Case,
     Col,
+    Const,
     Def,
     Exists,
     Expr,
@@ -368,6 +370,9 @@ def _with_people_marked(aggregates: Sequence[Def], rows: _Rows) -> tuple[Def, ..
 
     def marked(each: Def) -> Def:
         match each.value:
+            case Agg("count", (Case((when,), (value, Const(None))),), distinct=True) as agg:
+                condition = call("and", agg.filter, when) if agg.filter else when
+                return marked(Def(each.column, replace(agg, args=(value,), filter=condition)))
             case Agg("count", (value,), distinct=True) as agg:
                 kinds = {i.kind for i in rows.identifiers if i.values == (uncast(value),)}
                 name = "count people" if people.PERSON in kinds else "count owned" if kinds else "count"

@@ -206,7 +206,7 @@ def _arithmetic(expr: Call, args: list[Range]) -> Range:
     name, a, b = expr.name, args[0], args[-1]
     if name in ("floor", "ceil", "ceiling", "round", "trunc") and len(args) == 1:
         return _whole(a)
-    if name in ("round", "trunc") and b.low == b.high and abs(b.low) <= 100:
+    if name in ("round", "trunc") and b.low == b.high and b.size <= 100:
         slack = Fraction(10) ** -int(b.low) if b.low < 0 else Fraction(0)
         return _whole(Range(a.low - slack, a.high + slack), max(int(b.low), 0))
     if name == "sign":

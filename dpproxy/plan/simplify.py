@@ -9,6 +9,7 @@ from typing import Any
 from dpproxy.plan import moments
 from dpproxy.plan.functions import call, rejects
 from dpproxy.plan.nodes import (
+    FALSE,
     Aggregate,
     Call,
     Col,
@@ -28,6 +29,8 @@ from dpproxy.plan.nodes import (
 from dpproxy.plan.ranges import truncation_zone
 from dpproxy.plan.spans import allowed_spans, comparison
 from dpproxy.plan.walk import N, join, outputs, rebuild, uncast, walk
+
+_NEVER = {FALSE, Const(None, FALSE.type)}
 
 
 def simplify(select: Select, zone: tzinfo | None) -> Select:
@@ -75,7 +78,7 @@ def _tidy(node: N, zone: tzinfo | None) -> N:
         case Join():
             while (inner := _without_outer_joins(result)) != result:
                 result = inner
-            empty = any(map(is_empty, result.inputs)) or any(isinstance(c, Const) for c in result.conditions)
+            empty = any(map(is_empty, result.inputs)) or not _NEVER.isdisjoint(result.conditions)
             result = join(result.inputs, (part for c in result.conditions for part in _aligned(c, zone)))
         case Limit():
             empty = result.count == 0 or is_empty(result.input)

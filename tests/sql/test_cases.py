@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.answers import EXACT, HUGE_EPSILON, assert_same_rows, columns
+from tests.support.noise import seeded
 from tests.support.proxy import failure
 
 
@@ -62,3 +63,24 @@ def test_refused(noiseless, sql, words):
     assert " ".join(words[1:]) in f"{error.diag.message_primary} {error.diag.message_hint}"
     assert error.diag.message_hint or words[0] not in ("42501", "0A000", "54000")
     assert spending(noiseless) == before
+
+
+@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "-03:30"])
+def test_time_buckets_lose_no_group_in_other_time_zones(noiseless, plain, zone):
+    timed = re.compile("joined|date_trunc|epoch")
+    cases = [case for case in load() if case.id.startswith("keys.") and not case.values[1]]
+    with noiseless.transaction(), plain.transaction():
+        for session in (noiseless, plain):
+            session.execute(f"SET LOCAL TimeZone = '{zone}'")
+        for sql in filter(timed.search, (case.values[0] for case in cases)):
+            print(sql)
+            assert_same_rows(plain.execute(sql).fetchall(), noiseless.execute(sql).fetchall())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("epsilon", [0.01, 1])
+def test_every_case_is_answered_with_real_noise(shop, epsilon):
+    shop.new_noise = seeded(1)
+    with shop.connect(shop.role(daily_epsilon=1000, daily_delta=0.5), epsilon=epsilon, fresh="on") as session:
+        errors = {case.id: failure(session, case.values[0]) for case in load() if not is_refusal(case)}
+    assert not {name: str(error) for name, error in errors.items() if error}

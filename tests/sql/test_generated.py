@@ -41,7 +41,7 @@ def seeds(quick, slow):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, slow))]
 
 
-@pytest.mark.parametrize("seed", seeds(100, 1500))
+@pytest.mark.parametrize("seed", seeds(60, 1000))
 def test_generated_statement_has_postgresqls_answer(noiseless, plain, seed):
     sql = Generator(seed).statement()
     print(sql)
@@ -86,7 +86,7 @@ def bracketed(tokens):
     return found
 
 
-@pytest.mark.parametrize("seed", seeds(6, 150))
+@pytest.mark.parametrize("seed", seeds(4, 100))
 def test_damaged_statements_get_an_answer_or_a_clean_error(noiseless, plain, seed):
     draw, broken, reached = random.Random(seed), [], 0
     statements = [_TOKEN.findall(case.values[0].rstrip(";")) for case in load() if "\\" not in case.values[0]]

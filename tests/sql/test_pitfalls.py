@@ -87,7 +87,7 @@ def test_what_raises_in_postgresql_is_null_for_that_row_alone(odd, session, expr
     [
         *("word LIKE 'a\\'", "word ~ '('", "date_trunc('eon', moment) IS NULL", "document ->> 'a' = '1'"),
         *("moment AT TIME ZONE 'Nowhere' IS NULL", "to_char(small, '9.9.9') = ''", "day = 'zz'::text::date"),
-        *("extract(hour FROM day) = 1", "to_char(span, 'Month') = ''", "width_bucket(exact, 1, 1, 3) = 0"),
+        *("extract(hour FROM day) = 1", "to_char(span, 'Month') = ''", "width_bucket(exact, 1, 2, 0) = 0"),
         *("regexp_replace(word, 'a', 'b', 'z') = ''", "date_bin('1 month', moment, '2000-01-01') IS NULL"),
     ],
 )
@@ -112,6 +112,11 @@ def test_a_bad_literal_fails_alike_whoever_is_there(session, condition):
 )
 def test_odd_values_as_keys_and_measures_do_not_fail(session, sql):
     assert session.execute(sql).rowcount == 1
+
+
+def test_a_column_of_an_unsupported_type_can_be_counted_and_read_as_text(session):
+    sql = "SELECT count(document), count(*) FILTER (WHERE document::text = '{}') FROM people"
+    assert session.execute(sql).fetchone() == (103, 2)
 
 
 def test_nested_replacements_do_not_outgrow_a_text(session):

@@ -31,7 +31,7 @@ LITERALS = {
     **dict.fromkeys(("extract", "date_part"), _FIELDS),
     "date_bin": [["00:15:00", "2000-01-01"], ["00:00:00.000001", "9000-01-01"], ["300000 days", "0100-01-01"]],
     "timezone": [["America/New_York"], ["UTC+167"]],
-    "width_bucket": [["0", "10", "5"], ["1e40", "-1e40", "1000000000"], ["0", "1e-40", "1000000000"]],
+    "width_bucket": [["5"], ["1000000000"]],
     "to_char": [[each] for each in (*_FORMATS, "FM$999,990.00", "S9G999D99", "999PR", 'L99"x"MI', "." + "9" * 400)],
     "replace": [["xy"], [""]],
     "regexp_replace": [["a", "\\&\\&"], ["", "x", "g"], ["(.)", "\\1\\9", "gi"]],
@@ -100,7 +100,7 @@ def agree(total, plain, tolerance):
 def check(server, expr, columns):
     names = named(columns)
     total, plain = (printer(mode).sql(expr, names) for mode in (Mode.PRIVATE, Mode.PLAIN))
-    few = {3: 16, 4: 7}.get(len(columns))
+    few = {3: 12 if expr.type == TEXT else 30, 4: 8}.get(len(columns))
     assert_total(server, total, rows_of(columns, extremes(server, few)))
     bound = " || ', ' || ".join(f"quote_nullable(concat({n})) || '::{c.type.sql} AS {n}'" for c, n in names.items())
     query = f"{literal(f'SELECT ({plain})::text FROM (SELECT ')} || {bound} || ' OFFSET 0) AS given'"
@@ -131,7 +131,8 @@ def calls_of(server, form):
         with suppress(SqlError):
             expr = call(form.name, *args)
             sample = rows_of(columns, lambda kind: ORDINARY[kind][:1])
-            error = error_of(server, f"SELECT {printer(Mode.PLAIN).sql(expr, named(columns))} FROM {sample}")
+            write = printer(Mode.TOTAL if given else Mode.PLAIN)
+            error = error_of(server, f"SELECT {write.sql(expr, named(columns))} FROM {sample}")
             if find_form(form.name, args) is form and not (error and (given or error.sqlstate.startswith("42"))):
                 yield expr, columns
 

@@ -160,3 +160,52 @@ select part, count(*) from customers, unnest(string_to_array(city, 'r')) part gr
 select unnest(string_to_array(city, 'r')), count(*) from customers group by 1;
 -- name: linked_keys
 select a.product_id, b.product_id, count(*) from order_lines a join order_lines b using (order_id) where a.product_id < b.product_id group by 1, 2;
+-- name: histogram_between_released_ends
+with s as (select avg(score) - 2 * stddev(score) lo, avg(score) + 2 * stddev(score) hi from customers)
+select width_bucket(score, lo, hi, 10), count(*) from customers, s group by 1 order by 1;
+-- name: top_n_and_other
+select case when status in (select status from orders group by 1 order by count(*) desc limit 1) then status else 'other' end, count(*) from orders group by 1;
+-- name: key_equal_to_a_released_value
+select placed, count(*) from orders where placed = (select placed from orders group by 1 order by count(*) desc, 1 limit 1) group by 1;
+-- name: cohort_months_as_number
+with f as (select customer_id, min(placed) d from orders group by 1)
+select (extract(year from placed) - extract(year from d)) * 12 + extract(month from placed) - extract(month from d), count(distinct customer_id)
+from orders join f using (customer_id) group by 1;
+-- name: cohort_and_weeks
+with f as (select customer_id, date_trunc('quarter', min(placed))::date d from orders group by 1)
+select d, (placed - d) / 91, count(distinct customer_id) from orders join f using (customer_id) group by 1, 2;
+-- name: greatest_of_dates
+select date_trunc('month', greatest(placed, '2024-06-01')), coalesce(placed, '2020-01-01') > '2024-03-01', count(*) from orders group by 1, 2;
+-- name: iso_weeks
+select extract(isoyear from placed), extract(week from placed), to_char(placed, 'IYYY-"W"IW'), count(*) from orders group by 1, 2, 3;
+-- name: month_ends
+select (date_trunc('month', placed) + interval '1 month - 1 day')::date, count(*) from orders group by 1;
+-- name: fiscal_year
+select extract(year from placed + interval '9 months'), extract(quarter from placed - interval '3 months'), count(*) from orders group by 1, 2;
+-- name: weekend_flag
+select case when extract(isodow from shipped) in (6, 7) then 'weekend' else 'weekday' end, extract(hour from shipped)::int / 6, count(*) from orders group by 1, 2;
+-- name: varchar_against_text_list
+select city::text, upper(city), count(*) from customers where city = any ('{Bern,Cork}'::varchar[]) group by 1, 2;
+-- name: numeric_list_for_integers
+select quantity, count(*) from order_lines where quantity in (1.0, 2.5, 3) group by 1;
+-- name: float_list
+select round(score), count(*) from customers where round(score) in (1, 2.5, 3) group by 1;
+-- name: dates_against_timestamps
+select shipped::date, count(*) from orders where shipped::date in (timestamp '2024-03-01', timestamp '2024-03-02 12:00') group by 1;
+-- name: null_or_value
+select city, count(*) from customers where city is null or city = 'Bern' group by 1;
+-- name: coalesce_of_left_join
+select coalesce(o.status, 'none'), coalesce(p.category, 'none'), count(*) from customers c left join orders o on o.customer_id = c.id
+left join order_lines l on l.order_id = o.id left join products p on p.id = l.product_id group by 1, 2;
+-- name: not_null_column_of_left_join
+select b.tier, count(*) from customers a left join customers b on b.id = a.id and b.active group by 1;
+-- name: not_null_column_under_rollup
+select t, count(*) from (select id, tier t from customers group by id, rollup (tier)) g group by 1;
+-- name: null_from_lag_and_empty_filter
+select p, m, count(*) from (select lag(tier) over (partition by id) p, max(tier) filter (where active) over (partition by id) m from customers) t group by 1, 2;
+-- name: null_from_empty_subquery
+select (select tier from customers where id = customer_id and active), count(*) from orders group by 1;
+-- name: lag_with_default
+select p, count(*) from (select lag(status, 1, 'first') over (partition by customer_id order by id) p from orders) t group by 1;
+-- name: filter_on_one_picked_value
+select a, b, count(*) from (select min(status) a, max(status) b from orders group by customer_id) t where a = 'open' group by 1, 2;

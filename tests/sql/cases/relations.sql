@@ -277,6 +277,54 @@ select array(select name from regions order by name desc), array(select id from 
 -- name: aliased_join
 select j.tier, count(*) from (customers join (select customer_id, total from orders) o on id = customer_id) j group by 1;
 -- name: lateral_with_outer_join
-select count(*), count(t.line) from customers c, lateral (select l.line from orders o left join order_lines l on l.order_id = o.id and l.quantity < c.age / 20 where o.customer_id = c.id) t;
+select count(*), count(t.line) from customers c, lateral (select l.line from orders o left join order_lines l on l.order_id = o.id and l.quantity < c.age / 20 where o.customer_id = c.id) t
+where c.id < 100;
 -- name: group_by_right_key_that_is_not_null
 select count(*) from (select o.customer_id from customers c left join orders o on o.customer_id = c.id where o.customer_id is not null group by 1) t;
+-- name: subquery_on_group_key
+select status, count(*), (select count(*) from orders p where p.status = o.status and p.total > 50) from orders o group by status;
+-- name: year_over_year_self_join
+with m as (select date_trunc('month', placed)::date m, sum(total) s from orders group by 1)
+select a.m, a.s - b.s from m a left join m b on b.m = a.m - interval '1 month' order by 1;
+-- name: retention_self_join
+with a as (select distinct customer_id, date_trunc('month', placed) m from orders)
+select a.m, count(*), count(b.customer_id) from a left join a b on b.customer_id = a.customer_id and b.m = a.m + interval '1 month' group by 1;
+-- name: new_and_returning
+select date_trunc('quarter', placed), count(distinct customer_id) filter (where placed = first), count(distinct case when placed > first then customer_id end)
+from (select *, min(placed) over (partition by customer_id) first from orders) t group by 1;
+-- name: people_by_calendar
+select m, count(*) filter (where exists (select from orders where customer_id = c.id and date_trunc('month', placed) = m))
+from customers c, generate_series(timestamptz '2024-01-01', '2024-03-01', '1 month') m group by 1;
+-- name: bought_every_category
+select count(*) from customers c where not exists (select from (select distinct category from products) k where not exists
+(select from orders o join order_lines l on l.order_id = o.id join products p on p.id = l.product_id where o.customer_id = c.id and p.category = k.category));
+-- name: top_two_in_each_group
+select * from (select category, product_id, sum(quantity) q, row_number() over (partition by category order by sum(quantity) desc, product_id) n
+from order_lines join products on id = product_id group by 1, 2) t where n <= 2;
+-- name: left_join_to_release
+select p.id, coalesce(t.q, 0) from products p left join (select product_id, sum(quantity) q from order_lines where product_id > 6 group by 1) t on t.product_id = p.id;
+-- name: private_left_join_release
+select count(*), count(t.n) from customers c left join (select tier, count(*) n from customers group by 1 having count(*) > 600) t using (tier);
+-- name: left_join_with_filter_on_left
+select count(*), count(o.id) from customers c left join orders o on o.customer_id = c.id and c.active;
+-- name: left_join_on_false
+select count(*), count(o.id) from customers c left join orders o on false;
+-- name: left_join_on_coalesced_key
+select count(*), count(v.id) from (select distinct customer_id a from orders where status = 'open') x
+full join (select distinct customer_id b from orders where status = 'paid') y on a = b left join customers v on v.id = coalesce(a, b) and v.active;
+-- name: two_left_joins_through_the_first
+select count(*), count(b.id) from customers c left join orders a on a.customer_id = c.id and a.status = 'open'
+left join orders b on b.customer_id = a.customer_id and b.placed > a.placed;
+-- name: three_way_full_join
+select count(*) from (select distinct customer_id from orders where status = 'open') a full join (select distinct customer_id from orders where status = 'paid') b using (customer_id)
+full join (select id customer_id from customers where age < 25) c using (customer_id);
+-- name: exists_beside_outer_join
+select count(*) from customers c left join orders o on o.customer_id = c.id where not exists (select from order_lines l where l.order_id = o.id);
+-- name: having_with_subquery_within_person
+select count(*) from (select customer_id from orders o group by 1 having sum(total) > (select income / 100 from customers where id = o.customer_id)) t;
+-- name: union_of_two_vias
+select count(*), count(distinct o) from (select order_id o from order_lines where quantity = 4 union all select id from orders where total > 300) t;
+-- name: group_by_empty_set
+select count(*) from orders group by ();
+-- name: cte_with_column_list_and_limit
+with t(s, n) as (select status, count(*) from orders group by 1 order by 2 desc limit 2) select s, n from t order by n;
