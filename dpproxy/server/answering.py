@@ -27,7 +27,9 @@ from dpproxy.wire import messages
 from dpproxy.wire.messages import Bind, Message
 
 _READING = ("search_path", "TimeZone", "DateStyle", "IntervalStyle")
-_READ = ("client_encoding", "client_min_messages", *_READING, *settings.NAMES)
+# Other values would change what a statement or its restated rows mean.
+_REQUIRED = {"array_nulls": "on", "standard_conforming_strings": "on", "transform_null_equals": "off"}
+_READ = ("client_encoding", "client_min_messages", *_READING, *_REQUIRED, *settings.NAMES)
 _OFF = ("false", "off", "0")
 _ROW_COLUMNS = 1600  # PostgreSQL allows 1,664
 _USUAL_ROW_BYTES = 20
@@ -94,6 +96,9 @@ class Answerer:
             raise SqlError(State.PROTOCOL if bind else State.SYNTAX, message)
         values = await self._read(bind, types)
         read = dict(zip(_READ, values, strict=False))
+        for name, needed in _REQUIRED.items():
+            if read[name] != needed:
+                raise unsupported(f"reading an exposed table with {name} = {read[name]}", f"RESET {name}.")
         texts = [literal(value) for value in values[len(_READ) + len(types) :]] if bind else arguments
         typed = tuple(f"(({text})::{kind})" for text, kind in zip(texts, values[len(_READ) :], strict=False))
         chosen = settings.parse_settings(

@@ -89,6 +89,13 @@ def test_a_bad_value_from_set_config_is_refused_when_used(shop):
         assert spent(session) == 0
 
 
+@pytest.mark.parametrize("setting", ["array_nulls = off", "transform_null_equals = on"])
+def test_a_setting_that_would_change_the_answer_is_refused(shop, setting):
+    with shop.connect() as session:
+        assert setting in str(failure(session, f"SET {setting}; {COUNT}"))
+        assert spent(session) == 0
+
+
 def test_a_prepared_read_of_the_budget_is_current(shop):
     with shop.connect(fresh="on") as session:
         session.execute("PREPARE b AS SELECT epsilon_spent FROM dp.budget")
