@@ -170,6 +170,8 @@ class _Lowering:
             inner = inner.this
         if isinstance(tree, exp.Subquery) and _is_join(inner):
             rel, named, order = self.joined(inner, inner.args["joins"], scope)
+            # An alias of the join renames its columns by position.
+            named = [item for item in named if item[0] != ROW_MARK]
         elif isinstance(tree, exp.Table) and isinstance(inner, exp.Identifier):
             expect(tree, "this", "db", "alias", "joins")
             rel, named, order = self.table(tree, scope)

@@ -93,7 +93,7 @@ class _Rows:
 
 
 def find_releases(select: Select, catalog: Catalog) -> Select:
-    labeller = _Labeller(catalog, public_homes(select))
+    labeller = _Labeller(catalog, select)
     rows = labeller.rows(select.input, _Person())
     if rows.owner is not None:
         raise RowQueryError(State.REVEALING, "this statement would return rows of individual people", _AGGREGATE_HINT)
@@ -106,8 +106,8 @@ def find_releases(select: Select, catalog: Catalog) -> Select:
 
 
 class _Labeller:
-    def __init__(self, catalog: Catalog, homes: Mapping[Col, Rel]) -> None:
-        self.catalog, self.homes = catalog, homes
+    def __init__(self, catalog: Catalog, statement: Select) -> None:
+        self.catalog, self.statement = catalog, statement
 
     def rows(self, rel: Rel, outer: _Person) -> _Rows:
         match rel:
@@ -322,7 +322,7 @@ class _Labeller:
         if rows.padding:
             return _Rows(padded_release(release, rows.padding))
         if free_columns(release):
-            return _Rows(correlated_release(release, rows.identifiers, self.homes))
+            return _Rows(correlated_release(release, rows.identifiers, public_homes(self.statement)))
         return _Rows(_with_months_restored(release))
 
     def counted_directly(self, rel: Aggregate) -> Rel:

@@ -154,11 +154,10 @@ class ExpressionPrinter:
         args = [x.sql for x in operands]
         if expr.name in ("and", "or"):
             return "(" + f" {expr.name.upper()} ".join(args) + ")"
-        if expr.name == "array":
-            return f"(ARRAY[{', '.join(args)}])"
-        if expr.name.startswith("concat") and self.mode is not Mode.PLAIN:
+        if expr.name in ("array", "concat", "concat_ws") and self.mode is not Mode.PLAIN:
             args = [guard("short", x) if x.type.family == "text" else x.sql for x in operands]
-        return f"{expr.name}({', '.join(args)})"
+        listed = ", ".join(args)
+        return f"(ARRAY[{listed}])" if expr.name == "array" else f"{expr.name}({listed})"
 
     def _call(self, expr: Call, names: Names) -> str:
         form = find_form(expr.name, expr.args)

@@ -29,3 +29,9 @@ select count(*), sum(total) from orders where false;
 select count(*) from orders where status = any ('{}');
 -- name: unused_release free
 select 1 from (select count(*) from orders) t;
+-- name: public_set_operations free
+select category from products intersect select 'books' union all select name from regions except select 'bay';
+-- name: public_series_for_each_row free
+select name, generate_series(1, length(name)) from regions;
+-- name: public_ages free
+select avg(age(date '2030-01-01', date '2020-03-04' + id)), sum(id * interval '1 month') from products;

@@ -328,3 +328,13 @@ select count(*), count(distinct o) from (select order_id o from order_lines wher
 select count(*) from orders group by ();
 -- name: cte_with_column_list_and_limit
 with t(s, n) as (select status, count(*) from orders group by 1 order by 2 desc limit 2) select s, n from t order by n;
+-- name: aliased_join_with_renamed_columns
+select j.f, sum(j.g) from (regions cross join (products join order_lines on product_id = id)) j(a, b, c, f, e, o, l, p, g) group by 1;
+-- name: last_value_of_whole_partition
+select avg(v) from (select last_value(total) over (partition by customer_id order by id rows between unbounded preceding and unbounded following) v from orders) t;
+-- name: two_functions_in_from
+select a, b, count(*) from generate_series(1, 2) a join unnest(array[1, 2, 2]) b on b >= a join order_lines on quantity = b group by 1, 2;
+-- name: values_joined_first
+select v.s, count(o.id) from (values ('paid')) v(s) left join orders o on o.status = v.s group by 1;
+-- name: one_row_of_values_on_the_optional_side
+select v.label, count(*) from orders left join (values ('paid', 'good')) v(s, label) on s = status group by 1;
