@@ -185,7 +185,8 @@ def take_screenshot(browser_path, address, password, out):
         deadline = time.monotonic() + START_SECONDS
         while len(responses) < len(CHARTS):
             if time.monotonic() > deadline:
-                sys.exit("The dashboard did not load its charts.")
+                shown = page.inner_text("body")[:500]
+                sys.exit(f"Only {len(responses)} charts loaded in {START_SECONDS} s. {page.url} shows:\n{shown}")
             page.wait_for_timeout(200)
         for response in responses:
             if not response.ok or not (result := response.json()["result"][0])["rowcount"]:
