@@ -176,12 +176,12 @@ def take_screenshot(browser_path, address, password, out):
         page.set_default_timeout(START_SECONDS * 1000)
         # The page needs nothing from any other host.
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.goto(f"{address}/login/?next=/superset/dashboard/{SLUG}/")
+        page.goto(f"{address}/login/", wait_until="networkidle")
+        form = {"username": "admin", "password": password, "csrf_token": page.input_value("#csrf_token")}
+        page.request.post(f"{address}/login/", form=form)
         responses = []
         page.on("response", lambda response: "/chart/data" in response.url and responses.append(response))
-        page.fill("#username", "admin")
-        page.fill("#password", password)
-        page.press("#password", "Enter")
+        page.goto(f"{address}/superset/dashboard/{SLUG}/")
         deadline = time.monotonic() + START_SECONDS
         while len(responses) < len(CHARTS):
             if time.monotonic() > deadline:
