@@ -283,7 +283,10 @@ class KeyFinder:
                 step = Fraction(10) ** -int(digits)
                 first, last = span.low // step * step, -(-span.high // step) * step
                 if (last - first) / step < _MAX_INTEGERS:
-                    ends = (Const(f"{to_decimal(Fraction(end)):f}", NUMERIC) for end in (first, last, step))
+                    ends = (
+                        Const(f"{to_decimal(Fraction(end)):.{max(int(digits), 0)}f}", NUMERIC)
+                        for end in (first, last, step)
+                    )
                     return self._series(expr, Series(Col(NUMERIC), tuple(ends)), (last - first) / step)
         if expr.type.name == "date" and _is_calendar(span, DAY):
             days = (moments.constant(Fraction(end // DAY * DAY), TIMESTAMP) for end in (span.low, span.high))
@@ -309,7 +312,9 @@ class KeyFinder:
         return col
 
     def _series(self, expr: Expr, series: Series, length: Fraction | float) -> Col:
-        return self._union(expr, [Select(series, (series.column,))], max(int(length), 0) + 1)
+        # A float can round to minus zero, which equals zero but has another text.
+        zero = [Select(Join(), (Const("-0", expr.type),))] if expr.type.family == "float" else []
+        return self._union(expr, [Select(series, (series.column,)), *zero], max(int(length), 0) + 1)
 
     def _listed(self, expr: Expr, values: Sequence[Const]) -> Col:
         branches = []
@@ -320,7 +325,13 @@ class KeyFinder:
 
     def _union(self, expr: Expr, branches: Sequence[Select], size: int = 1) -> Col:
         col = Col(expr.type.base)
-        typed = (replace(b, outputs=(cast_to(b.outputs[0], col.type),)) for b in (*branches, *self._null_row(expr)))
+        # A declared scale or length shows in the text of a value, so the listed values get it too.
+        convert = (
+            Cast
+            if expr.type.name in ("numeric", "bpchar") and 0 < max(expr.type.modifiers, default=0) < 100
+            else cast_to
+        )
+        typed = (replace(b, outputs=(convert(b.outputs[0], expr.type),)) for b in (*branches, *self._null_row(expr)))
         self.sources[col] = _Source(SetOp("UNION ALL", tuple(typed), (col,)), size + 1)
         return col
 

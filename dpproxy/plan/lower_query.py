@@ -170,8 +170,6 @@ class _Lowering:
             inner = inner.this
         if isinstance(tree, exp.Subquery) and _is_join(inner):
             rel, named, order = self.joined(inner, inner.args["joins"], scope)
-            # An alias of the join renames its columns by position.
-            named = [item for item in named if item[0] != ROW_MARK]
         elif isinstance(tree, exp.Table) and isinstance(inner, exp.Identifier):
             expect(tree, "this", "db", "alias", "joins")
             rel, named, order = self.table(tree, scope)
@@ -188,7 +186,7 @@ class _Lowering:
             rel, named, order = select.input, list(zip(names, select.outputs, strict=True)), select.order
         named = _renamed(named, tree)
         if alias := tree.alias or (tree.name if isinstance(tree, exp.Table) else ""):
-            scope.tables[alias] = named
+            scope.tables[alias] = [*named, (ROW_MARK, TRUE)]
         scope.unqualified = earlier + named
         return rel, named, order
 
@@ -212,7 +210,7 @@ class _Lowering:
                 zone = [Const(scope.catalog.time_zone, TEXT)] if col.type.name == "timestamptz" else []
                 value = call("date_trunc", Const(column.grain, TEXT), col, *zone)
             named += [] if column.hidden else [(column.name, value)]
-        return scan, [*named, (ROW_MARK, TRUE)], ()
+        return scan, named, ()
 
     def check_size(self, select: Select) -> None:
         """Inlining can multiply a statement's size, so it is measured after each query."""

@@ -68,7 +68,7 @@ def session(odd):
         *("exact::float8", "exact + inexact", "exact IN (SELECT n::float8 FROM five)", "coalesce(exact, inexact)"),
         *("big::int", "exact::int", "big::float8::bigint", "inexact::numeric(5, 2)", "inexact::float4"),
         *("word::int", "word::numeric", "word::float8", "(CASE WHEN id > 9 THEN '2024-01-01' ELSE word END)::date"),
-        *("day::timestamp", "day + 1", "day - '2000-01-01'", "moment + span", "moment - '2000-01-01'", "span * 2"),
+        *("day::timestamp", "day + 1", "day - '2000-01-01'", "moment + span", "moment - '1000-01-01'", "span * 2"),
         *("date_trunc('month', day)", "extract(year FROM moment)::int", "moment::date + span", "span + span"),
         *("substring(word, 1, small)", "split_part(word, 'x', small)", "repeat(word, small)", "lpad(word, small)"),
         *("'\\x' LIKE word", "(SELECT n FROM five WHERE n <= 1 + (id < 9)::int)", "posix || basic < 'b'"),

@@ -89,3 +89,5 @@ select count(distinct category), count(distinct order_id), count(distinct produc
 select count(*) from orders having count(*) > 1000000;
 -- name: distinct_over_aggregate
 select distinct count(*) > 100 from orders group by status;
+-- name: count_of_subquery_rows
+with big as (select customer_id, null::int as nothing from orders where total > 300) select count(b.*), count(*) from customers c left join big b on b.customer_id = c.id;

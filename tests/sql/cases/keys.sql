@@ -209,3 +209,9 @@ select (select tier from customers where id = customer_id and active), count(*) 
 select p, count(*) from (select lag(status, 1, 'first') over (partition by customer_id order by id) p from orders) t group by 1;
 -- name: filter_on_one_picked_value
 select a, b, count(*) from (select min(status) a, max(status) b from orders group by customer_id) t where a = 'open' group by 1, 2;
+-- name: rounded_float_as_text
+select round(score)::text, count(*) from customers where score between -3 and 9 group by 1;
+-- name: rounded_numeric_as_text
+select round(score::numeric, 1) || ' points', count(*) from customers where score between 0 and 2 group by 1;
+-- name: listed_values_keep_their_scale_and_padding
+select concat(code, '|'), (age / 10)::numeric(4, 1)::text, count(*) from customers where code in ('a', 'bb') and (age / 10)::numeric(4, 1) in (2, 3) group by 1, 2;
