@@ -36,6 +36,7 @@ from dpproxy.plan.nodes import (
     LeftJoin,
     Over,
     Rel,
+    Released,
     Scalar,
     Scan,
     Select,
@@ -221,8 +222,21 @@ class KeyFinder:
         if free_columns(expr) <= self.public and not _has_subquery(expr):
             return expr
         column = expr.source if isinstance(expr, Col) else None
-        if column and column.values:
+        equal = self._public_equal(expr)
+        # A join to a release, such as its top three, narrows the declared values further.
+        narrowed = equal and any(
+            isinstance(n, Released) for c in free_columns(equal) for n in walk(self.sources[c].rel)
+        )
+        if column and column.values and not narrowed:
             return self._listed(expr, [Const(value, expr.type) for value in column.values])
+        if equal:
+            return equal
+        if column and column.values_from:
+            scan = Scan.of(self.catalog.tables[column.values_from[0]])
+            return self._union(expr, [Select(scan, (scan.col(column.values_from[1]),))])
+        return None
+
+    def _public_equal(self, expr: Expr) -> Expr | None:
         for condition in self.conditions:
             match condition:
                 case Call("=", pair) | Call("not", (Call("is distinct from", pair),)):
@@ -230,9 +244,6 @@ class KeyFinder:
                         public = free_columns(theirs) and free_columns(theirs) <= self.public
                         if uncast(mine) == uncast(expr) and public and not _has_subquery(theirs):
                             return cast_to(theirs, expr.type)
-        if column and column.values_from:
-            scan = Scan.of(self.catalog.tables[column.values_from[0]])
-            return self._union(expr, [Select(scan, (scan.col(column.values_from[1]),))])
         return None
 
     def _pinned(self, expr: Expr) -> Expr | None:
