@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dpproxy.engine.upstream import Reader, integers
@@ -76,4 +76,6 @@ class Summer:
         if measure.bound is not None:
             return Clipping(int(measure.bound * 10**measure.scale), measure.scale, epsilon)
         groups = max(len(self.groups), 1) * (_RANK_TOLERANCE if measure.only_ranks else 1)
-        return find_bound(self.noise, norms, measure.scale, measure.kind != "sum", groups, epsilon)
+        found = find_bound(self.noise, norms, measure.scale, measure.kind != "sum", groups, epsilon)
+        # Nobody is counted in more groups than there are.
+        return replace(found, bound=min(found.bound, len(self.groups) or 1)) if measure.kind == "people" else found
