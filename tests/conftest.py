@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from dpproxy.mechanisms.noise import Noise
+from tests.support.noise import seeded
 from tests.support.postgres import DATA, Postgres
 from tests.support.proxy import Proxy
 
@@ -33,7 +33,7 @@ def shared_proxy(postgres, shop_template, tmp_path_factory):
 
 
 @pytest.fixture
-def shop(shared_proxy):
+def shop(shared_proxy, request):
     """A running proxy over the shop, shared by all tests: leave its rows and its cap alone."""
-    yield shared_proxy
-    shared_proxy.new_noise = Noise
+    shared_proxy.new_noise = seeded(request.node.name)
+    return shared_proxy

@@ -1,4 +1,4 @@
-"""Releasing a quantile, an extreme or a mode for each group: first a coarse cell, then a fine step within it."""
+"""Releasing values by their rank or frequency: a centre, or a quantile, an extreme or a mode for each group."""
 
 import asyncio
 import math
@@ -11,15 +11,39 @@ from dpproxy.engine.estimates import write_value
 from dpproxy.engine.noisy import NoisyRelease
 from dpproxy.engine.upstream import Reader, integers
 from dpproxy.mechanisms import ranks
-from dpproxy.mechanisms.ladders import Ladder
+from dpproxy.mechanisms.ladders import Ladder, ladder_for
 from dpproxy.mechanisms.noise import Noise
 from dpproxy.plan.ranges import Range
-from dpproxy.plan.statistics import Choice
+from dpproxy.plan.statistics import Centre, Choice
+from dpproxy.plan.summands import grid_scale
 from dpproxy.rewrite.bounded import RANK_UNIT, histogram_sql
 from dpproxy.rewrite.printer import Row
 from dpproxy.rewrite.rows import PrivateRows
 
 _FINE_SHARE = Fraction(1, 5)
+_ODDS_OF_ROUND, _ODDS_OF_NO_CENTRE = 20, 1000
+
+
+async def find_centre(centre: Centre, rows: PrivateRows, reader: Reader, noise: Noise, epsilon: Fraction) -> Fraction:
+    """The median to three digits, with each person weighted equally. It is zero where too few people contribute.
+
+    Requires: `rows` has no keys. Guarantees: epsilon-DP.
+    """
+    assert centre.value
+    ladder = ladder_for("numeric", -math.inf, math.inf)
+    histograms = await _read_histograms(reader, histogram_sql(rows, centre, [()], 1, ladder), 1)
+    [cell] = await asyncio.to_thread(
+        ranks.choose_ranked, noise, histograms, [0.5], ladder.cells, RANK_UNIT, epsilon, _ODDS_OF_NO_CENTRE
+    )
+    return round(ladder.value(cell * ladder.steps), grid_scale(centre.value))
+
+
+async def _read_histograms(reader: Reader, sql: str, groups: int) -> list[ranks.Histogram]:
+    histograms: list[ranks.Histogram] = [{}] * groups
+    for group, text in await reader.rows(sql):
+        numbers = integers(text)
+        histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
+    return histograms
 
 
 @dataclass
@@ -32,7 +56,10 @@ class Chooser:
     noise: Noise
 
     async def choose(self, release: NoisyRelease, epsilon: Fraction) -> list[str | None]:
-        """Guarantees: epsilon-DP. Which groups get a value, and the rank aimed at, follow from released counts."""
+        """First a coarse cell, then a fine step within it.
+
+        Guarantees: epsilon-DP. Which groups get a value, and the rank aimed at, follow from released counts.
+        """
         choice, cells, size = self.choice, self.cells, release.sums[self.choice.size]
         bound = math.ceil(size.bound)
         span = cells.cells if isinstance(cells, Ladder) else range(len(cells))
@@ -70,7 +97,7 @@ class Chooser:
             within = range(-cells.steps // 2, cells.steps // 2 + 1)
             # The middle of a cell is the round number, which is kept unless there is evidence for another.
             steps = await asyncio.to_thread(
-                ranks.choose_ranked, self.noise, histograms, wanted, within, sensitivity, for_fine, 0
+                ranks.choose_ranked, self.noise, histograms, wanted, within, sensitivity, for_fine, _ODDS_OF_ROUND
             )
         texts = dict(zip(fractions, map(self._text, chosen, steps), strict=True))
         return [texts.get(g) for g in range(len(release.groups))]
@@ -78,13 +105,8 @@ class Chooser:
     async def _histograms(
         self, groups: Sequence[Row], bound: int, centres: Sequence[int] | None = None
     ) -> list[ranks.Histogram]:
-        histograms: list[ranks.Histogram] = [{}] * len(groups)
-        for group, text in await self.reader.rows(
-            histogram_sql(self.rows, self.choice, groups, bound, self.cells, centres)
-        ):
-            numbers = integers(text)
-            histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
-        return histograms
+        sql = histogram_sql(self.rows, self.choice, groups, bound, self.cells, centres)
+        return await _read_histograms(self.reader, sql, len(groups))
 
     def _text(self, cell: int, step: int) -> str:
         if not isinstance(self.cells, Ladder):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import partial
 
 from dpproxy.cost import to_decimal
 from dpproxy.engine.noisy import NoisyRelease
@@ -41,8 +42,13 @@ def _slope(n: Fraction, x: Fraction, y: Fraction, xy: Fraction, xx: Fraction) ->
     return _covariance(n, x, y, xy) / spread if (spread := _variance(n, x, xx)) else None
 
 
-def _intercept(n: Fraction, x: Fraction, y: Fraction, xy: Fraction, xx: Fraction) -> Fraction | None:
-    return None if (slope := _slope(n, x, y, xy, xx)) is None else (y - slope * x) / n
+def _mean(shifts: Sequence[Fraction], n: Fraction, x: Fraction) -> Fraction:
+    return x / n + shifts[1]
+
+
+def _intercept(shifts: Sequence[Fraction], *sums: Fraction) -> Fraction | None:
+    n, x, y, *_ = sums
+    return None if (slope := _slope(*sums)) is None else y / n + shifts[2] - slope * (x / n + shifts[1])
 
 
 def _correlation(n: Fraction, x: Fraction, y: Fraction, xy: Fraction, xx: Fraction, yy: Fraction) -> float | None:
@@ -53,7 +59,6 @@ def _correlation(n: Fraction, x: Fraction, y: Fraction, xy: Fraction, xx: Fracti
 _FORMULAS: dict[str, Formula] = {
     "count": lambda n: n,
     "sum": lambda x: x,
-    "avg": lambda n, x: x / n,
     "var_pop": _variance,
     "var_samp": lambda n, x, xx: _sample(n, _variance(n, x, xx)),
     "stddev_pop": lambda n, x, xx: _root(_variance(n, x, xx)),
@@ -63,8 +68,8 @@ _FORMULAS: dict[str, Formula] = {
     "corr": _correlation,
     "regr_r2": lambda *sums: None if (r := _correlation(*sums)) is None else r * r,
     "regr_slope": _slope,
-    "regr_intercept": _intercept,
 }
+_FORMULAS_WITH_SHIFTS: dict[str, Formula] = {"avg": _mean, "regr_intercept": _intercept}
 
 
 def estimate(
@@ -75,7 +80,8 @@ def estimate(
     The interval of a formula follows from its slope in each statistic. Adding those in squares is exact for one
     Laplace draw and slightly too wide for several.
     """
-    formula, statistics = _FORMULAS[function], [release.sums[name] for name in parts]
+    statistics = [release.sums[name] for name in parts]
+    formula = _FORMULAS.get(function) or partial(_FORMULAS_WITH_SHIFTS[function], [s.shift for s in statistics])
     values = [each.values[group] for each in statistics]
     if len(values) == 1:
         return values[0], None if statistics[0].vague else LAPLACE_95 * float(statistics[0].noise)
@@ -87,15 +93,15 @@ def estimate(
         return None
     if values[0] < max(LAPLACE_95 * statistics[0].noise, 0.5) or (value := formula(*values)) is None:
         return None
-    shifts = []
+    slopes = []
     for name in set(parts):
         step = release.sums[name].noise
         moved = (
             formula(*(v + sign * step * (part == name) for v, part in zip(values, parts, strict=True)))
             for sign in (1, -1)
         )
-        shifts.append(sum(abs(float(each - value)) for each in moved if each is not None) / 2)
-    return value, LAPLACE_95 * math.hypot(*shifts)
+        slopes.append(sum(abs(float(each - value)) for each in moved if each is not None) / 2)
+    return value, LAPLACE_95 * math.hypot(*slopes)
 
 
 def released_rows(node: Released, plan: ReleasePlan, release: NoisyRelease, keep_empty: bool) -> list[Row]:

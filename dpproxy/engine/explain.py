@@ -16,7 +16,7 @@ from dpproxy.mechanisms.bounds import Clipping
 from dpproxy.mechanisms.keys import key_rule
 from dpproxy.plan.pricing import allot
 from dpproxy.plan.releases import ReleasePlan
-from dpproxy.plan.statistics import Choice, Measure, Statistic
+from dpproxy.plan.statistics import Centre, Choice, Measure, Statistic
 from dpproxy.plan.walk import free_columns, scans
 from dpproxy.rewrite.bounded import key_weights_sql
 from dpproxy.rewrite.printer import Row
@@ -58,7 +58,7 @@ def _describe(release: ReleasePlan, bill: Bill, compiled: Compiled) -> dict[str,
     ]
     queries = [one_pass_sql(rows, [])] if release.measures else []
     if queries and takes_two_passes(release):
-        clippings = [Clipping(10**measure.scale, measure.scale, share.total.epsilon) for measure in release.measures]
+        clippings = {m.name: Clipping(10**m.scale, m.scale, share.total.epsilon) for m in release.measures}
         weighted = re.sub(r"'\{[^']{200,}\}'::int8", "'{...}'::int8", weighted_sums_sql(rows, [], clippings, True))
         queries = [norms_sql(rows), weighted]
     if release.selected:
@@ -93,13 +93,16 @@ def _label(statistic: Statistic) -> str:
 
 
 def _method(statistic: Statistic) -> str:
+    if isinstance(statistic, Centre):
+        return "exponential mechanism; subtracted from the values before they are summed"
     if isinstance(statistic, Choice):
         return "exponential mechanism over " + (
             "selected values" if statistic.candidates is None else "public candidates"
         )
     if isinstance(statistic, Measure) and statistic.bound is not None:
         return f"discrete Laplace noise, bound {brief(statistic.bound)} for each person"
-    return "discrete Laplace noise, bound for each person found privately"
+    centred = "; around a centre if the count is noisy" if isinstance(statistic, Measure) and statistic.divisor else ""
+    return f"discrete Laplace noise, bound for each person found privately{centred}"
 
 
 def _lines(number: int, release: dict[str, Any]) -> Iterator[str]:

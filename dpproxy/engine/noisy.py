@@ -10,7 +10,7 @@ from statistics import median
 from dpproxy.mechanisms.bounds import NoisySums
 from dpproxy.rewrite.printer import Row
 
-FORMAT = 1
+FORMAT = 2
 """Part of the key of each stored release. Raise it when the payload or the meaning of a plan changes."""
 _FALSE_DISCOVERIES = 0.02
 _STRICT_LEVEL = 1e-4
@@ -36,9 +36,8 @@ class NoisyRelease:
         data = json.loads(text)
         data["groups"] = list(map(tuple, data["groups"]))
         for name, each in data["sums"].items():
-            data["sums"][name] = NoisySums(
-                list(map(Fraction, each["values"])), Fraction(each["noise"]), Fraction(each["bound"]), each["vague"]
-            )
+            amounts = {key: Fraction(each[key]) for key in ("noise", "bound", "shift")}
+            data["sums"][name] = NoisySums(list(map(Fraction, each["values"])), vague=each["vague"], **amounts)
         return NoisyRelease(**data)
 
     @property

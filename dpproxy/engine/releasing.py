@@ -2,7 +2,7 @@
 
 Requires: the release's cost is already debited.
 Guarantees: the result is DP for the allotment's total. What a query returns goes to a mechanism and nowhere else, and
-every other input (groups, bounds, candidates) is public or was released by an earlier step.
+every other input (groups, centres, bounds, candidates) is public or was released by an earlier step.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ class ReleaseMaker:
     async def make(self) -> NoisyRelease:
         plan, shares = self.plan, self.allotment.statistics
         groups = await self._groups()
-        sums = await Summer(self.rows, groups, shares, self.reader, self.noise).release()
+        sums = await Summer(groups, dict(shares), self.reader, self.noise).release(self.rows)
         for each in plan.statistics:
             if isinstance(each, Variety):
                 sums[each.name] = await self._distinct(each, groups, shares[each.name])

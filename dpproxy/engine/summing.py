@@ -1,78 +1,91 @@
-"""Releasing a release's measures: the queries of `rewrite/totals.py`, and the mechanisms that take their results."""
+"""Releasing a release's measures: their centres, their bounds and their noisy sums."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from dpproxy.engine.upstream import Reader, integers
-from dpproxy.mechanisms.bounds import Clipping, NoisySums, find_bound, sum_clipped, sum_within
+from dpproxy.engine.choosing import find_centre
+from dpproxy.engine.passes import Norms, read_norms
+from dpproxy.engine.upstream import Reader
+from dpproxy.mechanisms.bounds import Clipping, NoisySums, find_bound, is_noisy, sum_clipped
 from dpproxy.mechanisms.noise import Noise
-from dpproxy.plan.statistics import Measure
+from dpproxy.plan.statistics import Centre, Measure
 from dpproxy.rewrite.printer import Row
 from dpproxy.rewrite.rows import PrivateRows
-from dpproxy.rewrite.totals import norms_sql, one_pass_sql, takes_two_passes, weighted_sums_sql
 
 # Clipping a person biases a quantile far less than a count, so a bound for ranks alone may clip more people.
 _RANK_TOLERANCE = 20
+_PROBE_SHARE, _CENTRE_SHARE = Fraction(2, 100), Fraction(1, 4)
 
 
 @dataclass
 class Summer:
-    """Guarantees: each measure is DP for its own epsilon in `shares`."""
+    """Guarantees: each measure and centre is DP for its own epsilon in `left`, from which every step is taken."""
 
-    rows: PrivateRows
     groups: Sequence[Row]
-    shares: Mapping[str, Fraction]
+    left: dict[str, Fraction]
     reader: Reader
     noise: Noise
 
-    async def release(self) -> dict[str, NoisySums]:
-        measures = self.rows.release.measures
-        if not measures:
-            return {}
-        if takes_two_passes(self.rows.release):
-            sums = await self._two_passes(measures)
-        else:
-            found = await self.reader.rows(one_pass_sql(self.rows, self.groups))
-            sums = await asyncio.to_thread(lambda: [self._one_pass(each, i, found) for i, each in enumerate(measures)])
-        return {measure.name: each for measure, each in zip(measures, sums, strict=True)}
+    async def release(self, rows: PrivateRows) -> dict[str, NoisySums]:
+        """The sum for a noisy mean is put off to a second round, and taken around a centre."""
+        measures = rows.release.measures
+        centres = [(centre, self._take(centre.name)) for centre in rows.release.centres]
+        sums = await self._round(await self._centred(rows, measures, centres) if centres else rows) if measures else {}
+        if later := [(m, m.value) for m in measures if m.name not in sums and m.value]:
+            measures = [replace(m, factors=((value, m.name),)) for m, value in later]
+            centres = [
+                (Centre(m.name, "centre", m.value, m.conditions, m.weight), self._take(m.name, _CENTRE_SHARE))
+                for m in measures
+            ]
+            sums |= await self._round(await self._centred(rows, measures, centres))
+        return sums
 
-    def _one_pass(self, measure: Measure, index: int, found: Sequence[Row]) -> NoisySums:
-        cells = [(int(group or 0), integers(text)) for group, m, text in found if m == str(index)]
-        totals, epsilon = [0] * len(self.groups), self.shares[measure.name]
-        if measure.bound is not None and self.rows.release.is_fixed(*self.rows.release.keys):
-            for group, numbers in cells:
-                totals[group] += sum(numbers[1::3])
-            return sum_within(self.noise, totals, measure.scale, measure.bound, epsilon)
-        norms: Counter[int] = Counter()
-        for _, numbers in cells:
-            for bucket, size in zip(numbers[::3], numbers[2::3], strict=True):
-                norms[bucket] += size
-        clipping = self._clipping(measure, norms)
-        weights = {bucket: clipping.weight(bucket) for bucket in norms}
-        for group, numbers in cells:
-            totals[group] += sum(weights[b] * total for b, total in zip(numbers[::3], numbers[1::3], strict=True))
-        return sum_clipped(self.noise, totals, clipping)
+    def _take(self, name: str, share: Fraction = Fraction(1)) -> Fraction:
+        taken = self.left[name] * share
+        self.left[name] -= taken
+        return taken
 
-    async def _two_passes(self, measures: Sequence[Measure]) -> list[NoisySums]:
-        norms: list[dict[int, int]] = [{} for _ in measures]
-        buckets = await self.reader.rows(norms_sql(self.rows))
-        for m, bucket, total, _ in buckets:
-            norms[int(m or 0)][int(bucket or 0)] = int(total or 0)
-        clippings = [self._clipping(measure, each) for measure, each in zip(measures, norms, strict=True)]
-        remembered = bool(buckets) and all(row[3] == "t" for row in buckets)
-        totals = [[0] * len(self.groups) for _ in measures]
-        for group, *values in await self.reader.rows(weighted_sums_sql(self.rows, self.groups, clippings, remembered)):
-            for each, value in zip(totals, values, strict=True):
-                each[int(group or 0)] += int(value or 0)
-        return await asyncio.to_thread(
-            lambda: [sum_clipped(self.noise, *pair) for pair in zip(totals, clippings, strict=True)]
-        )
+    async def _centred(
+        self, rows: PrivateRows, measures: Sequence[Measure], centres: Sequence[tuple[Centre, Fraction]]
+    ) -> PrivateRows:
+        ungrouped = PrivateRows(replace(rows.release, keys=(), key_names=(), domains=()), rows.released)
+        found = {c.name: await find_centre(c, ungrouped, self.reader, self.noise, epsilon) for c, epsilon in centres}
+        statistics = tuple(measure.around(found) for measure in measures)
+        return PrivateRows(replace(rows.release, statistics=statistics), rows.released)
 
-    def _clipping(self, measure: Measure, norms: Mapping[int, int]) -> Clipping:
-        epsilon = self.shares[measure.name]
+    async def _round(self, rows: PrivateRows) -> dict[str, NoisySums]:
+        """The sums of the measures that are not put off."""
+        measures = rows.release.measures
+        read = await read_norms(rows, self.groups, self.reader)
+        clippings = await asyncio.to_thread(self._clippings, measures, read.norms)
+        weighted = await read.weighted_sums(clippings)
+
+        def noisy(measure: Measure) -> NoisySums:
+            sums = sum_clipped(self.noise, weighted[measure.name], clippings[measure.name])
+            # It takes many people to find a centre. If no bound is found around it, nearly all of them are at it.
+            return replace(
+                sums, shift=measure.shift, vague=sums.vague and not (measure.shift and measure.bound is None)
+            )
+
+        return await asyncio.to_thread(lambda: {m.name: noisy(m) for m in measures if m.name in clippings})
+
+    def _clippings(self, measures: Sequence[Measure], norms: Mapping[str, Norms]) -> dict[str, Clipping]:
+        """Counts and their sums clip different people, so a count's error carries over to a mean unless it is centred.
+
+        That takes two more reads, and is worth them only where the count is noisy.
+        """
+        found = {m.name: self._clipping(m, norms[m.name]) for m in measures if not m.divisor}
+        for m in measures:
+            if count := m.divisor:
+                probe = self._take(m.name, _PROBE_SHARE)
+                if not is_noisy(self.noise, norms[count], found[count], len(self.groups), probe):
+                    found[m.name] = self._clipping(m, norms[m.name])
+        return found
+
+    def _clipping(self, measure: Measure, norms: Norms) -> Clipping:
+        epsilon = self._take(measure.name)
         if measure.bound is not None:
             return Clipping(int(measure.bound * 10**measure.scale), measure.scale, epsilon)
         groups = max(len(self.groups), 1) * (_RANK_TOLERANCE if measure.only_ranks else 1)

@@ -27,6 +27,7 @@ _TAIL = 4.5  # a bound x times too large is about x^-_TAIL times as likely
 _STEEPEST = 0.2
 _PROBE_SHARE, _SHALLOWEST_PROBE, _DEEPEST_PROBE = Fraction(1, 4), 6, 10
 _USUAL_GROWTH = 2.0  # buckets for each factor of e fewer people
+_NOTICEABLE = Fraction(1, 500)
 _TRUST, _MOST_STRETCH = 0.6, 3 * BUCKETS_PER_DOUBLING
 
 
@@ -38,6 +39,8 @@ class NoisySums:
     bound: Fraction
     vague: bool = False
     """Too few people to find a bound, so the values may be far too small."""
+    shift: Fraction = Fraction(0)
+    """What was subtracted from each row's value."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,16 @@ def find_bound(
         growth = growth if lower is None else _TRUST * max(bucket - lower, 0) / math.log(depth)
     bucket += min(round(growth * hidden), _MOST_STRETCH)
     return Clipping(edge(bucket, scale), scale, left)
+
+
+def is_noisy(noise: Noise, norms: Mapping[int, int], clipping: Clipping, groups: int, epsilon: Fraction) -> bool:
+    """Whether the noise under this clipping will be a noticeable part of an average group's total.
+
+    Requires: `norms` is as for `find_bound`. Guarantees: epsilon-DP, as it is one clipped sum over all groups.
+    """
+    weighted = sum(clipping.weight(bucket) * total for bucket, total in norms.items())
+    [total] = noise.add([weighted], clipping.bound * WEIGHT_UNIT, epsilon)
+    return groups * clipping.bound * WEIGHT_UNIT / clipping.epsilon > _NOTICEABLE * total
 
 
 @cache

@@ -44,17 +44,18 @@ def choose_ranked(
     cells: range,
     sensitivity: int,
     epsilon: Fraction,
-    favourite: int | None = None,
+    odds_of_zero: float = 0,
 ) -> list[int]:
     """For each group, a cell near the given fraction of its weight. Weight outside `cells` counts but is not chosen.
 
+    With `odds_of_zero`, cell 0 starts out that many times as likely as all the others together.
     Guarantees: epsilon-DP. A cell's loss is the distance from the ranks that it covers to fraction * total, which a
     person of weight w moves by at most w * max(fraction, 1 - fraction), and by under one more through rounding. A run
     of empty cells has one loss, so it enters as one candidate weighted by its length and is then drawn from evenly.
     """
     whole = [round(fraction * _FRACTION_UNIT) for fraction in fractions]
     reach = max((max(each, _FRACTION_UNIT - each) for each in whole), default=_FRACTION_UNIT)
-    runs = [_runs(histogram, fraction, cells, favourite) for histogram, fraction in zip(histograms, whole, strict=True)]
+    runs = [_runs(histogram, each, cells, odds_of_zero) for histogram, each in zip(histograms, whole, strict=True)]
     moved = -(-sensitivity * reach // _FRACTION_UNIT) + len(runs)
     chosen = noise.choose([options for _, _, options in runs], moved, epsilon)
     return [
@@ -76,16 +77,16 @@ def choose_commonest(
 
 
 def _runs(
-    histogram: Histogram, fraction: int, cells: range, favourite: int | None
+    histogram: Histogram, fraction: int, cells: range, odds_of_zero: float
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], Options]:
-    """Cut the cells into runs of equal loss: each filled cell, the favourite, and the stretches between them."""
+    """Cut the cells into runs of equal loss: each filled cell, a favoured zero, and the stretches between them."""
     filled = np.array(sorted(histogram), dtype=np.int64)
     below = np.concatenate([[0], np.cumsum(np.array([histogram[cell] for cell in filled.tolist()], dtype=np.int64))])
-    alone = filled if favourite is None else np.append(filled, favourite)
+    alone = np.append(filled, 0) if odds_of_zero else filled
     cuts = np.unique(np.clip(np.concatenate([alone, alone + 1, [cells.start, cells.stop]]), cells.start, cells.stop))
     starts, lengths = cuts[:-1], np.diff(cuts)
     target = int(below[-1]) * fraction // _FRACTION_UNIT
     before, through = (below[np.searchsorted(filled, starts, side)] for side in ("left", "right"))
     losses = np.maximum(np.maximum(before - target, target - through), 0)
-    weights = np.where(starts == favourite, 20.0 * len(cells), lengths)
+    weights = np.where((starts == 0) & bool(odds_of_zero), odds_of_zero * len(cells), lengths).astype(np.float64)
     return starts, lengths, Options(-losses, weights)

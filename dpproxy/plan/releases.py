@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from dpproxy.errors import past_limit
+from dpproxy.plan.breakdown import StatisticSet
 from dpproxy.plan.days import DayLimiter, day_of, is_row_by_row
 from dpproxy.plan.domains import Domain, KeyFinder
 from dpproxy.plan.fingerprint import Fingerprinter, digest
 from dpproxy.plan.nodes import Agg, Col, Estimate, Expr, Node, Rel, Release, Released, Select
-from dpproxy.plan.statistics import Choice, Measure, Statistic, StatisticSet
+from dpproxy.plan.statistics import Centre, Choice, Measure, Statistic
 from dpproxy.plan.uniqueness import per_person
 from dpproxy.plan.walk import N, free_columns, reads_private, rebuild, scans, walk
 from dpproxy.policy.catalog import Catalog
@@ -70,6 +71,10 @@ class ReleasePlan:
     @property
     def choices(self) -> list[Choice]:
         return [each for each in self.statistics if isinstance(each, Choice)]
+
+    @property
+    def centres(self) -> list[Centre]:
+        return [each for each in self.statistics if isinstance(each, Centre)]
 
     @property
     def selected(self) -> tuple[int, ...]:
@@ -158,7 +163,7 @@ def _plan_release(
     fixed, one_row = per_person(node.input, node.owner)
     statistics = StatisticSet(finder, names, key_names, one_row, one_row or free_columns(*keys) <= fixed)
     estimates = [Estimate("key", (key_names[key.value],), key.value.type) for key in node.keys]
-    estimates += (statistics.estimate(each.value) for each in node.aggregates if isinstance(each.value, Agg))
+    estimates += statistics.estimates([each.value for each in node.aggregates if isinstance(each.value, Agg)])
     if not keep_empty and any(domain.query for domain in domains):
         statistics.add_presence()
 

@@ -6,7 +6,7 @@ from dpproxy.mechanisms.keys import KeyRule
 from dpproxy.mechanisms.ladders import Ladder
 from dpproxy.mechanisms.variety import MAX_DOUBLINGS
 from dpproxy.plan.nodes import Expr
-from dpproxy.plan.statistics import Choice, Variety
+from dpproxy.plan.statistics import Centre, Choice, Variety
 from dpproxy.quoting import array_literal
 from dpproxy.rewrite.positions import position_sql
 from dpproxy.rewrite.printer import Row
@@ -51,7 +51,7 @@ def first_holders_sql(rows: PrivateRows, statistic: Variety, groups: Sequence[Ro
 
 def histogram_sql(
     rows: PrivateRows,
-    choice: Choice,
+    choice: Choice | Centre,
     groups: Sequence[Row],
     bound: int,
     cells: Ladder | Sequence[str],

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from dpproxy.cost import to_decimal
 from dpproxy.mechanisms.bounds import BUCKETS_PER_DOUBLING
 from dpproxy.plan.nodes import Col
-from dpproxy.plan.statistics import MAX_SCALE, Measure
+from dpproxy.plan.statistics import Measure
+from dpproxy.plan.summands import MAX_SCALE
 from dpproxy.rewrite.expressions import exact_number
 from dpproxy.rewrite.rows import PrivateRows
 

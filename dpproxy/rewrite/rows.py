@@ -33,7 +33,7 @@ class PrivateRows:
     """
 
     def __init__(self, release: ReleasePlan, released: ReleasedRows) -> None:
-        self.release = release
+        self.release, self.released = release, released
         printer = Printer(Mode.PRIVATE, [*release.roots, *release.unit], released)
         self._write, self._block = printer.expressions, printer.block(release.input, {})
         self._is_remote = not all(scan.table.is_stored for scan in scans(release.input))

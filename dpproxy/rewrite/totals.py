@@ -4,7 +4,7 @@ A person's norm is the total size of what they contribute to a measure, over all
 person in one bucket whose edge is at least that norm, which is what `mechanisms/bounds.py` requires.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dpproxy.mechanisms.bounds import WEIGHT_UNIT, Clipping
 from dpproxy.plan.releases import ReleasePlan
@@ -63,15 +63,19 @@ def norms_sql(rows: PrivateRows) -> str:
     )
 
 
-def weighted_sums_sql(rows: PrivateRows, groups: Sequence[Row], clippings: Sequence[Clipping], remembered: bool) -> str:
-    """The second pass. Rows of (group, each measure's sum with every person weighted as their bucket is).
+def weighted_sums_sql(
+    rows: PrivateRows, groups: Sequence[Row], clippings: Mapping[str, Clipping], remembered: bool
+) -> str:
+    """The second pass. Rows of (group, each clipped measure's sum with every person weighted as their bucket is).
 
     Requires: it runs in the first pass's transaction, and so on the same snapshot.
     Most people have the full weight, so it takes the plain sum and subtracts what the others lose. `remembered` only
     says where those people are looked up; the result is the same.
     """
     sums, results = [*rows.keys], ["g"]
-    for i, (measure, clipping) in enumerate(zip(rows.release.measures, clippings, strict=True)):
+    for i, measure in enumerate(rows.release.measures):
+        if (clipping := clippings.get(measure.name)) is None:
+            continue
         if remembered:
             buckets = f"json_to_recordset(current_setting('{_REMEMBERED}')::json) AS buckets(b{i} int, people text)"
             people = f"{buckets}, unnest(people::text[]) AS person"

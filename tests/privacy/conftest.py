@@ -1,9 +1,9 @@
 import pytest
 
-from dpproxy.mechanisms.noise import Noise
 from tests.privacy.neighbours import open_bench
 from tests.privacy.rig import Rig
 from tests.privacy.town import POLICY, SCHEMA, generate, load
+from tests.support.noise import seeded
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy, ProxyProcess
 
@@ -15,10 +15,10 @@ def shared_town(postgres, tmp_path_factory):
 
 
 @pytest.fixture
-def town(shared_town):
+def town(shared_town, request):
     """A running proxy over the town's tables, which each test loads with rows of its own."""
-    yield shared_town
-    shared_town.new_noise = Noise
+    shared_town.new_noise = seeded(request.node.name)
+    return shared_town
 
 
 @pytest.fixture

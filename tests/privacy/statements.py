@@ -134,6 +134,7 @@ DAY_BY_DAY = [
     f"SELECT page, count(*), sum(ms) FROM visits WHERE {_FIRST_THREE} GROUP BY 1",
     f"SELECT ms / 300, count(*), count(DISTINCT page) FROM visits WHERE {_FIRST_THREE} GROUP BY 1",
     f"SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY ms) FROM visits WHERE {_FIRST_THREE}",
+    f"SELECT avg(ms + 9000), stddev(ms) FROM visits WHERE {_FIRST_THREE}",
     "SELECT count(DISTINCT person) FROM visits WHERE at >= '2026-03-02 00:00Z' AND at < '2026-03-03 00:00Z'",
     "SELECT count(*) FROM visits WHERE at BETWEEN '2026-03-02 00:00Z' AND '2026-03-03 00:00Z'",
     "SELECT at::date, count(*) FROM visits WHERE at::date IN ('2026-03-02', '2026-03-04') GROUP BY 1",

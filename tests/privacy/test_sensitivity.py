@@ -2,6 +2,8 @@
 
 import pytest
 
+from dpproxy.plan import statistics
+from dpproxy.plan.summands import minus
 from tests.privacy.neighbours import assert_none, errors, movement, removal_faults
 from tests.privacy.statements import ACROSS_PEOPLE, FAMILIES, generated
 from tests.privacy.town import HEAVY, ORDINARY, generate, without
@@ -39,6 +41,20 @@ def test_keys_at_an_epsilon_that_needs_many_people(bench):
     runs = bench.record(rows, FAMILIES["selected_keys"][:2])
     assert all(run.seen.rows for run in runs)
     assert_none(removal_faults(bench, rows, runs, people=[HEAVY, ORDINARY], must_move=True))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT status, avg(amount + 1000) FROM orders GROUP BY 1", "SELECT covar_pop(amount + 1000, units) FROM orders"],
+)
+def test_sums_around_a_centre(bench, sql, monkeypatch):
+    subtracted = []
+    monkeypatch.setattr(statistics, "minus", lambda value, centre: subtracted.append(centre) or minus(value, centre))
+    bench.session.execute("SET dp.epsilon = 12")
+    rows = generate(seed=6, people=120)
+    runs = bench.record(rows, [sql])
+    assert 1000 < max(subtracted) < 1100
+    assert_none(removal_faults(bench, rows, runs, must_move=True))
 
 
 @pytest.mark.parametrize("target", ["50%", "0.1%"])

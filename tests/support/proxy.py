@@ -17,10 +17,10 @@ import psycopg
 import dpproxy
 from dpproxy.ledger import admin
 from dpproxy.ledger.schema import open_ledger
-from dpproxy.mechanisms.noise import Noise
 from dpproxy.policy.check import build_catalog
 from dpproxy.policy.file import load_policy
 from dpproxy.server.listener import running
+from tests.support.noise import seeded
 from tests.support.postgres import DATA, eventually
 
 PASSWORD = "only-for-tests"
@@ -36,7 +36,7 @@ class Proxy:
     """
 
     def __init__(self, postgres, database, folder, policy=SHOP_POLICY, ledger_url=None):
-        self.postgres, self.database, self.new_noise = postgres, database, Noise
+        self.postgres, self.database, self.new_noise = postgres, database, seeded(0)
         self.ledger_url = ledger_url or postgres.url(database=postgres.create_database())
         self.config = folder / f"dpproxy-{uuid.uuid4().hex[:6]}.toml"
         server = f'listen = "127.0.0.1:0"\nupstream = "{postgres.url(database=database)}"\nledger = "{self.ledger_url}"'
