@@ -1,19 +1,24 @@
 """The demo as a newcomer meets it, and the analyst's documentation run against it."""
 
+import os
 import re
 import signal
 import subprocess
 import sys
+import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from dpproxy.cluster import find_programs
 from dpproxy.demo import QUERIES
+from tests.operator.pages import example
 from tests.support.proxy import ENVIRONMENT, PROGRAM, failure
 
 ROOT = Path(__file__).parent.parent
+NEW_TERMINAL = ENVIRONMENT | {"PATH": os.defpath, "DPPROXY_PG_BIN": str(find_programs())}
 
 
 @contextmanager
@@ -39,8 +44,32 @@ def connect(welcome):
 
 @pytest.fixture(scope="module")
 def demo():
-    with running_demo(PROGRAM, env=ENVIRONMENT) as welcome:
+    with running_demo(PROGRAM, env=NEW_TERMINAL) as welcome:
         yield welcome
+
+
+def shell(script, folder, **variables):
+    """What the script prints, on both streams."""
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run(["sh", "-ec", script], cwd=folder, env=NEW_TERMINAL | variables, **output)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_the_printed_commands_run_in_another_terminal(demo, tmp_path):
+    psql, show, audit = re.findall(r"(?m)^  (.*(?:psql|--config) .*)", demo)
+    assert "customers" in shell(f"{psql} -Xc '\\dt'", tmp_path)
+    assert "analyst" in shell(f"{show}; {audit}", tmp_path, DPPROXY_UPSTREAM=f"host={tmp_path}")
+
+
+def test_the_guide_to_the_recommender_prints_what_it_shows(demo, tmp_path):
+    lines = example("recommender", "console", "factorize").replace("\\\n", "").splitlines()
+    script = "\n".join(line.removeprefix("$ ") for line in lines if line.startswith("$ "))
+    shown = "".join(f"{line}\n" for line in lines if not line.startswith("$ "))
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
+    printed = shell(script, tmp_path, URL=re.search(r"postgresql://\S+", demo)[0], PATH=path)
+    varying = r"(?m)^\d+,\d\.\d{3}$|\d(?= of 3 factors)|(?<=left: )\d+"
+    assert re.sub(varying, "...", printed) == re.sub(varying, "...", shown)
 
 
 @pytest.mark.parametrize("sql", QUERIES)

@@ -1,9 +1,11 @@
 """A made-up shop on a throwaway PostgreSQL, with a role to query it."""
 
 import asyncio
-import json
 import secrets
+import shlex
+import shutil
 import socket
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +15,13 @@ from pathlib import Path
 
 import psycopg
 
-from dpproxy.cluster import Cluster
+from dpproxy.cluster import Cluster, find_programs
 from dpproxy.ledger import admin
 from dpproxy.ledger.schema import open_ledger
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.check import build_catalog
 from dpproxy.policy.file import Address, Policy, load_policy
+from dpproxy.policy.names import toml_text
 
 ROLE, DATABASE = "analyst", "shop"
 _USUAL_PORT = 6543
@@ -48,15 +51,17 @@ class Shop:
     password: str
 
     def welcome(self, address: Address) -> str:
+        psql, dpproxy = _command("psql", find_programs()), _command("dpproxy", Path(sysconfig.get_path("scripts")))
+        config = shlex.quote(str(self.config))
         return "\n".join([
             "dpproxy is ready. In another terminal:\n",
-            f"  psql postgresql://{ROLE}:{self.password}@{address.host}:{address.port}/{DATABASE}\n",
+            f"  {psql} postgresql://{ROLE}:{self.password}@{address.host}:{address.port}/{DATABASE}\n",
             "Then try \\dt, or:\n",
             *(f"  {query}" for query in QUERIES),
             "  SELECT * FROM customers;  -- refused\n",
             "To see the operator's side:\n",
-            f"  dpproxy budget show --config {self.config}",
-            f"  dpproxy audit --config {self.config}\n",
+            f"  {dpproxy} budget show --config {config}",
+            f"  {dpproxy} audit --config {config}\n",
             "Ctrl-C stops everything and deletes the data.",
         ])  # fmt: skip
 
@@ -71,7 +76,9 @@ def demo_shop(port: int | None) -> Iterator[Shop]:
             connection.execute((files(__name__) / "shop.sql").read_bytes())
         config = cluster.folder / "dpproxy.toml"
         listen = f"127.0.0.1:{_choose_port() if port is None else port}"
-        server = f'[server]\nlisten = "{listen}"\nupstream = {json.dumps(cluster.conninfo(DATABASE))}\n\n'
+        # With the ledger named, a DPPROXY_UPSTREAM in another terminal cannot turn its commands on a real one.
+        database = toml_text(cluster.conninfo(DATABASE))
+        server = f'[server]\nlisten = "{listen}"\nupstream = {database}\nledger = {database}\n\n'
         config.write_text(server + (files(__name__) / "policy.toml").read_text(encoding="utf-8"), encoding="utf-8")
         policy, password = load_policy(config, from_environment=False), secrets.token_hex(8)
         asyncio.run(_add_analyst(policy, password))
@@ -84,6 +91,11 @@ async def _add_analyst(policy: Policy, password: str) -> None:
     async with open_ledger(policy.server.ledger) as ledger:
         await admin.add_role(ledger, ROLE, password, {})
         await admin.change_budget(ledger, ROLE, _BUDGET)
+
+
+def _command(name: str, folder: Path) -> str:
+    """What to type for a program: its name if PATH has it, or else its place in `folder`."""
+    return name if shutil.which(name) or not (folder / name).exists() else shlex.quote(str(folder / name))
 
 
 def _choose_port() -> int:
