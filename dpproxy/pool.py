@@ -31,6 +31,13 @@ def with_defaults(conninfo: str) -> str:
     return make_conninfo("", **{**_DEFAULTS, **conninfo_to_dict(conninfo), "client_encoding": "UTF8"})
 
 
+def describe_failure(error: psycopg.Error) -> str:
+    """For whoever runs a command, and never for an analyst's session or the log."""
+    if error.pgconn and error.pgconn.needs_password:
+        return "the server asks for a password. Put it in ~/.pgpass, PGPASSWORD or the connection string."
+    return error.diag.message_primary or str(error).strip().removeprefix("connection failed: ")
+
+
 class Pool:
     def __init__(self, conninfo: str, size: int, setup: str) -> None:
         self.conninfo, self.setup = conninfo, setup

@@ -1,4 +1,4 @@
-"""What the commands share: the policy file option, a visit to the ledger, and safe printing."""
+"""What the commands share: options and their checks, a visit to the ledger, and safe printing."""
 
 import asyncio
 import re
@@ -8,8 +8,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from dpproxy.errors import UsageError
 from dpproxy.ledger.schema import open_ledger
-from dpproxy.policy.file import Policy, load_policy
+from dpproxy.policy.file import Policy, connection_string, load_policy
 from dpproxy.pool import Connection
 
 T = TypeVar("T")
@@ -27,6 +28,13 @@ def in_ledger(config: Path, work: Callable[[Connection, Policy], Awaitable[T]]) 
             return await work(connection, policy)
 
     return asyncio.run(visit())
+
+
+def require_dsn(name: str, text: str) -> None:
+    try:
+        connection_string(text)
+    except ValueError as problem:
+        raise UsageError(f"{name}: {problem}") from None
 
 
 def printable(text: str) -> str:

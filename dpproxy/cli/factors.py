@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dpproxy.cli.common import require_dsn
 from dpproxy.errors import UsageError
 
 UNKNOWN_ITEMS_SHOWN = 5
@@ -38,6 +39,7 @@ def factorize(
     from dpproxy.factors.source import find_source
     from dpproxy.factors.training import Settings, train
 
+    require_dsn("DSN", dsn)
     if not 0 < epsilon < math.inf:
         raise UsageError(f"--epsilon must be a positive number, not {epsilon:g}.")
     if math.isnan(l1):

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, warn
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, require_dsn, warn
 from dpproxy.ledger.admin import list_roles, require_day_zone
 from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.check import build_catalog
@@ -28,6 +28,7 @@ def init(
     ] = None,
 ) -> None:
     """Print a draft policy from the keys in the database's catalog. No row is read."""
+    require_dsn("--upstream", upstream)
     typer.echo(draft_policy(upstream, person, column), nl=False)
 
 

@@ -11,6 +11,7 @@ from psycopg import sql
 
 from dpproxy.errors import UsageError
 from dpproxy.factors.statements import Rows
+from dpproxy.pool import describe_failure
 
 
 @dataclass(frozen=True)
@@ -73,5 +74,5 @@ def connect(dsn: str) -> Iterator[Client]:
                 raise UsageError("That server is not a dpproxy. Connect to the proxy's port, as one of its roles.")
             yield Client(connection)
     except psycopg.Error as error:
-        lines = [error.diag.message_primary or str(error).strip(), error.diag.message_hint]
+        lines = [describe_failure(error), error.diag.message_hint]
         raise UsageError("\n".join(filter(None, lines))) from error

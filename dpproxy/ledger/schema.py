@@ -7,7 +7,7 @@ from importlib.resources import files
 import psycopg
 
 from dpproxy.errors import UsageError
-from dpproxy.pool import Connection, Pool
+from dpproxy.pool import Connection, Pool, describe_failure
 
 # A debit must be on disk before its answer leaves, and must see the debits that it waited for. A proxy that hangs
 # during one must not hold up the others. Plans are made once, and must suit tables that have grown since.
@@ -34,7 +34,7 @@ async def open_ledger(conninfo: str) -> AsyncIterator[Connection]:
             await migrate(connection, migrations())
             yield connection
     except psycopg.Error as error:
-        cause = error.diag.message_primary or str(error).strip()
+        cause = describe_failure(error)
         denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
         raise UsageError(f"The ledger failed: {cause}\n{f'{_PRIVILEGE_ADVICE} ' if denied else ''}{_ADVICE}") from None
     finally:

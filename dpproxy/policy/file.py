@@ -56,11 +56,14 @@ def _name(text: str) -> str:
     return _as_text(text)
 
 
-def _connection_string(text: str) -> str:
+def connection_string(text: str) -> str:
+    """libpq's own complaint quotes the text, which may hold a password."""
     try:
         conninfo_to_dict(_as_text(text))
     except (ProgrammingError, UnicodeError):
-        raise ValueError('write a connection string, such as "postgresql://user@host/database"') from None
+        raise ValueError(
+            'write a connection string, such as "postgresql://user@host/database", with %25 for each % in a password'
+        ) from None
     return text
 
 
@@ -85,7 +88,7 @@ Timeout = Annotated[float, _duration("1ms", "24d")]  # PostgreSQL's own end at 2
 Count = Annotated[int, Field(strict=True, gt=0, le=10**9)]
 Switch = Annotated[bool, Field(strict=True)]
 Name = Annotated[str, AfterValidator(_name)]
-Conninfo = Annotated[str, AfterValidator(_connection_string)]
+Conninfo = Annotated[str, AfterValidator(connection_string)]
 Value = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
 Grain = Literal["second", "minute", "hour", "day", "week", "month", "year"]
@@ -284,7 +287,7 @@ def _problems(error: ValidationError) -> Iterator[str]:
 
 
 def _overrides() -> dict[str, object]:
-    parsers = {"upstream": _connection_string, "ledger": _connection_string, "listen": _address, "metrics": _address}
+    parsers = {"upstream": connection_string, "ledger": connection_string, "listen": _address, "metrics": _address}
     found: dict[str, object] = {}
     for key, parse in parsers.items():
         if text := os.environ.get(variable := f"DPPROXY_{key.upper()}"):

@@ -10,7 +10,7 @@ import psycopg
 from dpproxy.errors import UsageError
 from dpproxy.policy.catalog import Column, Reference, Table, TableName
 from dpproxy.policy.types import KNOWN_TYPES, OPAQUE, Type
-from dpproxy.pool import with_defaults
+from dpproxy.pool import describe_failure, with_defaults
 from dpproxy.quoting import identifier
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -106,7 +106,7 @@ def connect_upstream(conninfo: str) -> Iterator[Connection]:
     try:
         connection = psycopg.connect(with_defaults(conninfo), autocommit=True)
     except psycopg.Error as error:
-        raise UsageError(f"Cannot connect to the upstream: {str(error).strip()}") from None
+        raise UsageError(f"Cannot connect to the upstream: {describe_failure(error)}") from None
     with connection:
         if connection.info.server_version < OLDEST_SERVER * 10000:
             raise UsageError(f"The upstream must run PostgreSQL {OLDEST_SERVER} or newer.")
@@ -116,7 +116,7 @@ def connect_upstream(conninfo: str) -> Iterator[Connection]:
             connection.execute(_SETUP)
             yield connection
         except psycopg.Error as error:
-            raise UsageError(f"The upstream failed: {error.diag.message_primary or error}") from None
+            raise UsageError(f"The upstream failed: {describe_failure(error)}") from None
 
 
 def list_tables(connection: Connection, with_partitions: bool) -> dict[TableName, int]:

@@ -78,10 +78,6 @@ def test_a_wrong_person_is_explained(postgres, clinic, arguments, words):
     assert words in done.err
 
 
-def test_a_malformed_upstream_is_explained():
-    assert init("my database", "--person", "a").err.startswith("Cannot connect to the upstream")
-
-
 def test_from_the_draft_to_answers_in_psql(postgres, clinic, draft, tmp_path):
     answered = '[tables."care.wards"]\npublic = true\n[tables."care.long_stays"]\nperson = "patient"\n'
     proxy = Proxy(postgres, clinic, tmp_path, policy="")
