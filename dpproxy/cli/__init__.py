@@ -1,5 +1,6 @@
 """The dpproxy command."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -9,7 +10,13 @@ import typer
 from dpproxy.cli import audit, budgets, factors, roles, serving
 from dpproxy.errors import UsageError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _command in (
     serving.demo,
     serving.init,
@@ -38,6 +45,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="dpproxy")
     except UsageError as error:

@@ -34,7 +34,7 @@ def audit(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """List the statements on exposed tables, refusals included, oldest first."""
+    """List who asked what, when, and at what cost. Refusals are included, and the oldest comes first."""
     if as_json and as_csv:
         raise UsageError("Choose one of --json and --csv.")
     write = _write_json if as_json else _write_csv if as_csv else _write_table

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from dpproxy.cli.balances import Accounts, print_json, print_table
-from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, warn
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, RoleName, in_ledger, warn
 from dpproxy.cost import brief, parse_delta, parse_epsilon
 from dpproxy.errors import UsageError
 from dpproxy.ledger import admin
@@ -38,7 +38,7 @@ DailyDelta = Annotated[str | None, _amount("Delta for each day of data.")]
 
 @app.command("set")
 def set_budget(
-    name: str,
+    name: RoleName,
     epsilon: Annotated[str | None, _amount("Epsilon in all, or for each period with --renew.")] = None,
     delta: Annotated[str | None, _amount("Delta in all. With 0, only public keys can be grouped by.")] = None,
     query_epsilon: Annotated[str | None, _amount("The role's default dp.epsilon.")] = None,
@@ -90,7 +90,9 @@ def cap(
 
 @app.command()
 def show(
-    name: Annotated[str | None, typer.Argument(help="Only this role, with each day that it has spent on.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Only this role, with each day that it has spent on.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:

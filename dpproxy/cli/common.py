@@ -17,6 +17,7 @@ T = TypeVar("T")
 Config = Annotated[
     Path, typer.Option("--config", "-c", envvar="DPPROXY_CONFIG", metavar="FILE", help="The policy file.")
 ]
+RoleName = Annotated[str, typer.Argument(metavar="NAME", help="The role, as the analyst types it to log in.")]
 DEFAULT_CONFIG = Path("dpproxy.toml")
 
 

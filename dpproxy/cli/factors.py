@@ -15,20 +15,28 @@ UNKNOWN_ITEMS_SHOWN = 5
 
 
 def factorize(
-    dsn: Annotated[str, typer.Argument(help="The proxy's postgresql:// URL, with a role.")],
-    table: Annotated[str, typer.Option(help="The table of ratings.")],
-    person: Annotated[str, typer.Option(help="The column that says who rated.")],
-    item: Annotated[str, typer.Option(help="The column that says what was rated. Its values must be public.")],
-    rating: Annotated[str, typer.Option(help="The column that holds the rating.")],
-    rank: Annotated[int, typer.Option(min=1, help="The most factors to fit.")],
-    epsilon: Annotated[float, typer.Option(help="The most to spend, in all.")],
-    out: Annotated[Path, typer.Option(help="The model file to write.")],
-    l1: Annotated[float, typer.Option(min=0, max=1, help="L1 penalty. Try 0.01 for sparse factors.")] = 0.0,
+    dsn: Annotated[str, typer.Argument(metavar="DSN", help="The proxy's postgresql:// URL, with a role.")],
+    table: Annotated[str, typer.Option(metavar="TABLE", help="The table of ratings; schema.table outside public.")],
+    person: Annotated[str, typer.Option(metavar="COLUMN", help="The column that says who rated.")],
+    item: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The column that says what was rated. Its values must be public.")
+    ],
+    rating: Annotated[str, typer.Option(metavar="COLUMN", help="The column that holds the rating.")],
+    rank: Annotated[int, typer.Option(metavar="K", min=1, help="The most factors to fit.")],
+    epsilon: Annotated[float, typer.Option(metavar="NUMBER", help="The most to spend, in all.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    l1: Annotated[
+        float, typer.Option(metavar="NUMBER", min=0, max=1, help="L1 penalty. Try 0.01 for sparse factors.")
+    ] = 0.0,
     popular: Annotated[
-        int | None, typer.Option(min=2, help="Give factors to only this many of the most rated items.")
+        int | None, typer.Option(metavar="N", min=2, help="Give factors to only this many of the most rated items.")
     ] = None,
-    min_rating: Annotated[float | None, typer.Option(help="The lowest rating. Default: the policy's min.")] = None,
-    max_rating: Annotated[float | None, typer.Option(help="The highest rating. Default: the policy's max.")] = None,
+    min_rating: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="The lowest rating. Default: the policy's min.")
+    ] = None,
+    max_rating: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="The highest rating. Default: the policy's max.")
+    ] = None,
 ) -> None:
     """Train a private latent factor model through the proxy."""
     from rich.console import Console
@@ -65,9 +73,12 @@ def factorize(
 
 
 def recommend(
-    model: Annotated[Path, typer.Argument(help="A file from `dpproxy factorize`.")],
-    ratings: Annotated[Path, typer.Argument(help="A CSV file of one person's ratings, with the header item,rating.")],
-    top: Annotated[int | None, typer.Option(min=1, help="Print only the best few items.")] = None,
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `dpproxy factorize`.")],
+    ratings: Annotated[
+        Path,
+        typer.Argument(metavar="RATINGS.csv", help="A CSV file of one person's ratings, with the header item,rating."),
+    ],
+    top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Print only the best few items.")] = None,
 ) -> None:
     """Score the items that one person has not rated. The ratings never leave this machine."""
     from dpproxy.factors.model_file import read_model

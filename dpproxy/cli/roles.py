@@ -7,29 +7,33 @@ from typing import Annotated
 
 import typer
 
-from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger
+from dpproxy.cli.common import DEFAULT_CONFIG, Config, RoleName, in_ledger
 from dpproxy.errors import SqlError, UsageError
 from dpproxy.ledger import admin
 from dpproxy.mirror.schema import is_reserved
-from dpproxy.settings import check_name, parse_setting
+from dpproxy.settings import NAMES, check_name, parse_setting
 
 app = typer.Typer(help="Manage the logins of analysts.", no_args_is_help=True)
 FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
 _MAX_NAME_BYTES = 63
+_SETTINGS = f"The settings are {', '.join(NAMES)}."
 
 
 @app.command()
 def add(
-    name: str,
+    name: RoleName,
     password_stdin: FromStdin = False,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="dp.NAME=VALUE", help="A default for its sessions.")
+        list[str] | None,
+        typer.Option("--set", metavar="dp.NAME=VALUE", help=f"A default for its sessions. {_SETTINGS}"),
     ] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Add a role. It has no budget until `dpproxy budget set` gives it one."""
-    if not name or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
-        raise UsageError(f"A role's name must be 1 to {_MAX_NAME_BYTES} bytes of printable text.")
+    if not name or name != name.strip() or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
+        raise UsageError(
+            f"A role's name must be 1 to {_MAX_NAME_BYTES} bytes of printable text, with no space at its ends."
+        )
     if is_reserved(name):
         raise UsageError(f'PostgreSQL or dpproxy keeps the name "{name}" for itself. Choose another.')
     chosen = {key: value for key, value in _parse_settings(settings or []).items() if value is not None}
@@ -40,7 +44,7 @@ def add(
 
 
 @app.command()
-def passwd(name: str, password_stdin: FromStdin = False, config: Config = DEFAULT_CONFIG) -> None:
+def passwd(name: RoleName, password_stdin: FromStdin = False, config: Config = DEFAULT_CONFIG) -> None:
     """Change a role's password. Sessions that are open stay open."""
     in_ledger(config, lambda ledger, _: admin.require_role(ledger, name))
     password = _read_password(password_stdin)
@@ -50,8 +54,8 @@ def passwd(name: str, password_stdin: FromStdin = False, config: Config = DEFAUL
 
 @app.command("set")
 def set_defaults(
-    name: str,
-    settings: Annotated[list[str], typer.Argument(metavar="dp.NAME=VALUE...")],
+    name: RoleName,
+    settings: Annotated[list[str], typer.Argument(metavar="dp.NAME=VALUE", help=_SETTINGS)],
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Change the defaults of a role's new sessions. dp.NAME=default removes one."""
@@ -61,7 +65,7 @@ def set_defaults(
 
 
 @app.command()
-def remove(name: str, config: Config = DEFAULT_CONFIG) -> None:
+def remove(name: RoleName, config: Config = DEFAULT_CONFIG) -> None:
     """Remove a role's login and budget. What it has spent stays on record."""
     in_ledger(config, lambda ledger, _: admin.remove_role(ledger, name))
     typer.echo(f"Removed {name}. What it spent still counts if it is added again.")

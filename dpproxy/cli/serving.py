@@ -21,8 +21,13 @@ from dpproxy.policy.people import doubts
 
 
 def init(
-    upstream: Annotated[str, typer.Option(metavar="DSN", envvar="DPPROXY_UPSTREAM", help="The database to protect.")],
-    person: Annotated[str, typer.Option(metavar="TABLE", help="The table with one row for each person.")],
+    upstream: Annotated[
+        str,
+        typer.Option(metavar="DSN", envvar="DPPROXY_UPSTREAM", help="The database to protect, as a postgresql:// URL."),
+    ],
+    person: Annotated[
+        str, typer.Option(metavar="TABLE", help="The table with one row for each person; schema.table outside public.")
+    ],
     column: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its column that names the person. Default: its primary key.")
     ] = None,
@@ -33,7 +38,7 @@ def init(
 
 
 def check(config: Config = DEFAULT_CONFIG) -> None:
-    """Check the policy against the database, and say how each table is treated."""
+    """Check the policy against the database. Say how each table is treated."""
     from dpproxy.server.listener import load_tls
 
     policy = load_policy(config)
@@ -63,7 +68,9 @@ def serve(config: Config = DEFAULT_CONFIG) -> None:
 
 
 def demo(
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 6543, or any free port.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: 6543, or any free port.")
+    ] = None,
 ) -> None:
     """Try dpproxy on a throwaway PostgreSQL with a made-up shop."""
     from dpproxy.demo import demo_shop
