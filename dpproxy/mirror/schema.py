@@ -22,6 +22,8 @@ def _statements(catalog: Catalog) -> Iterator[str]:
     yield f"REVOKE ALL ON DATABASE {database} FROM PUBLIC"
     yield f"GRANT CONNECT ON DATABASE {database} TO {ANALYSTS}"
     yield f"GRANT TEMPORARY ON DATABASE {database} TO {BINDER}"
+    if set(catalog.search_path) - {"public"}:
+        yield f"ALTER DATABASE {database} SET search_path = {_list(catalog.search_path)}"
     enum_schemas = (name.partition('"."')[0] + '"' for name in catalog.enums)
     for schema in sorted({*(identifier(schema) for schema, _ in catalog.tables), *enum_schemas}):
         yield f"CREATE SCHEMA IF NOT EXISTS {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC"

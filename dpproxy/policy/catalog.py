@@ -71,6 +71,8 @@ class Catalog:
     locale: tuple[str, str]
     default_zone: str
     """The time zone that the upstream gives a new session."""
+    search_path: tuple[str, ...]
+    """The schemas in which the upstream looks up a new session's names, less those that analysts do not see."""
     tables: Mapping[TableName, Table]
     time_zone: str
     """The zone of daily budgets and grains."""

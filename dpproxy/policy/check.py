@@ -10,7 +10,14 @@ from dpproxy.errors import UsageError
 from dpproxy.policy.catalog import Catalog, Reference, Table, TableName
 from dpproxy.policy.columns import declare, link_values
 from dpproxy.policy.file import ColumnEntry, Policy, TableEntry
-from dpproxy.policy.introspect import Connection, connect_upstream, list_tables, read_signatures, read_table
+from dpproxy.policy.introspect import (
+    Connection,
+    connect_upstream,
+    list_tables,
+    read_search_path,
+    read_signatures,
+    read_table,
+)
 from dpproxy.policy.mistakes import MistakeError, named_column, named_table
 from dpproxy.policy.names import toml_key, written_name
 from dpproxy.policy.people import check_person
@@ -48,6 +55,7 @@ def build_catalog(policy: Policy, path: Path) -> Catalog:
 
     with connect_upstream(policy.server.upstream) as connection:
         [(database, cluster_id, collate, ctype, zone)] = connection.execute(_DATABASE)
+        schemas = read_search_path(connection)
         connection.execute("SELECT set_config('TimeZone', %s, false)", [policy.privacy.time_zone])
         existing = list_tables(connection, with_partitions=True)
         _for_each_entry(policy, path, resolve)
@@ -55,7 +63,10 @@ def build_catalog(policy: Policy, path: Path) -> Catalog:
         signatures = read_signatures(connection, [existing[name] for name in names.values()])
         _for_each_entry(policy, path, describe)
         _for_each_entry(policy, path, link)
-    return Catalog(database, cluster_id, (collate, ctype), zone, tables, policy.privacy.time_zone, signatures)
+    search_path = tuple(schema for schema in schemas if schema == "public" or any(s == schema for s, _ in tables))
+    return Catalog(
+        database, cluster_id, (collate, ctype), zone, search_path, tables, policy.privacy.time_zone, signatures
+    )
 
 
 def _for_each_entry(policy: Policy, path: Path, step: Callable[[str, TableEntry], None]) -> None:

@@ -119,6 +119,14 @@ def connect_upstream(conninfo: str) -> Iterator[Connection]:
             raise UsageError(f"The upstream failed: {describe_failure(error)}") from None
 
 
+def read_search_path(connection: Connection) -> list[str]:
+    """The one that the connection started with."""
+    with connection.transaction():
+        connection.execute("SET LOCAL search_path TO DEFAULT")
+        [(schemas,)] = connection.execute("SELECT pg_catalog.current_schemas(false)")
+    return list(schemas)
+
+
 def list_tables(connection: Connection, with_partitions: bool) -> dict[TableName, int]:
     return {(schema, name): oid for schema, name, oid in connection.execute(_TABLES, [with_partitions])}
 

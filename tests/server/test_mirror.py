@@ -12,7 +12,7 @@ from dpproxy.cluster import Cluster
 from dpproxy.errors import UsageError
 from dpproxy.wire.messages import SYNC
 from tests.support.postgres import Postgres, eventually
-from tests.support.proxy import ENVIRONMENT, failure, value
+from tests.support.proxy import ENVIRONMENT, Proxy, failure, value
 from tests.support.raw import Raw, execute, kinds, logged_in, query, states
 
 COUNT = "SELECT count(*) FROM customers"
@@ -177,3 +177,13 @@ def test_a_cluster_killed_while_starting_leaves_nothing():
             eventually(lambda: list(folder.glob("*/data")))
             process.kill()
         eventually(lambda: not list(folder.iterdir()), 60)
+
+
+def test_sessions_start_with_the_exposed_part_of_the_upstreams_search_path(postgres, tmp_path):
+    database = postgres.create_database('CREATE SCHEMA "Sales, EU" CREATE TABLE people (id int); CREATE SCHEMA hidden')
+    with postgres.connect() as admin:
+        admin.execute(f'ALTER DATABASE {database} SET search_path = hidden, "Sales, EU", public')
+    policy = '[tables."Sales, EU.people"]\nperson = "id"'
+    with Proxy(postgres, database, tmp_path, policy) as proxy, proxy.connect() as session:
+        assert value(session, "SHOW search_path") == '"Sales, EU", public'
+        assert failure(session, "SELECT count(*) FROM people") is None
