@@ -4,20 +4,23 @@ import asyncio
 import logging
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dpproxy.cli.common import DEFAULT_CONFIG, Config, in_ledger, require_dsn, warn
+from dpproxy.cluster import find_programs
+from dpproxy.errors import UsageError
 from dpproxy.ledger.admin import list_roles, require_day_zone
-from dpproxy.policy.catalog import Catalog
+from dpproxy.policy.catalog import Catalog, Table
 from dpproxy.policy.check import build_catalog
 from dpproxy.policy.draft import draft_policy
 from dpproxy.policy.file import Address, Policy, load_policy
 from dpproxy.policy.names import written_name
 from dpproxy.policy.people import doubts
+from dpproxy.policy.types import OPAQUE
 
 
 def init(
@@ -48,13 +51,14 @@ def check(config: Config = DEFAULT_CONFIG) -> None:
     _check_ledger(config)
     roles = in_ledger(config, lambda ledger, _: list_roles(ledger))
     for table in catalog.tables.values():
-        owner = f"person found via {written_name(table.via.table)}" if table.via else f"person in {table.person}"
-        notes = [owner if table.is_private else "public: every row is shown exactly"]
-        notes += [f"daily budgets by {table.day}"] if table.day else []
-        notes += [f"hides {', '.join(hidden)}"] if (hidden := [c.name for c in table.columns if c.hidden]) else []
-        typer.echo(f"{written_name(table.name)}: {'; '.join(notes)}")
+        typer.echo(f"{written_name(table.name)}: {'; '.join(_treatment(table))}")
     for doubt in doubts(catalog.tables):
         warn(doubt)
+    if not policy.server.mirror:
+        try:
+            find_programs()
+        except UsageError as missing:
+            warn(f"`dpproxy serve` cannot start on this machine. {missing}")
     typer.echo(f"{config} fits the database {catalog.database}." + ("" if roles else " Next: dpproxy role add NAME"))
 
 
@@ -79,6 +83,19 @@ def demo(
     typer.echo("Making up a shop...", err=True)
     with demo_shop(port) as shop:
         _serve_until_stopped(shop.policy, shop.catalog, lambda address: typer.echo(shop.welcome(address)))
+
+
+def _treatment(table: Table) -> Iterator[str]:
+    if table.via:
+        yield f"person found via {written_name(table.via.table)}"
+    else:
+        yield f"person in {table.person}" if table.person else "public: every row is shown exactly"
+    if table.day:
+        yield f"daily budgets by {table.day}"
+    if hidden := [column.name for column in table.columns if column.hidden]:
+        yield f"hides {', '.join(hidden)}"
+    if opaque := [column.name for column in table.columns if column.type == OPAQUE and not column.hidden]:
+        yield f"can only count or cast to text {', '.join(opaque)}"
 
 
 def _check_ledger(config: Path) -> None:

@@ -1,6 +1,7 @@
 """The proxy as a whole: it accepts clients, holds them to the limits, and shuts down in order."""
 
 import asyncio
+import errno
 import ipaddress
 import logging
 import secrets
@@ -8,8 +9,8 @@ import ssl
 import sys
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from dpproxy.engine.answer import Engine
 from dpproxy.errors import SqlError, State, UsageError
@@ -57,17 +58,26 @@ async def running(policy: Policy, catalog: Catalog, new_noise: Callable[[], Nois
         stack.push_async_callback(proxy.engine.close)
         stack.push_async_callback(proxy.drain)
         stack.callback(asyncio.create_task(proxy.sweep()).cancel)
-        try:
-            if policy.server.metrics:
+        if policy.server.metrics:
+            with _binding(policy.server.metrics, "metrics"):
                 stack.callback((await proxy.metrics.serve(policy.server.metrics, proxy.failing)).close)
+        with _binding(policy.server.listen, "clients"):
             server = await asyncio.start_server(proxy.accept, *policy.server.listen, backlog=1024)
-        except OSError as error:
-            raise UsageError(f"Cannot listen: {error.strerror or error}. Choose another address or port.") from None
         stack.callback(server.close)
         addresses = [Address(*each.getsockname()[:2]) for each in server.sockets]
         warn_if_in_the_clear(addresses, policy.server.tls)
         log("listening", host=addresses[0].host, port=addresses[0].port, database=catalog.database, tls=bool(tls))
         yield addresses[0]
+
+
+@contextmanager
+def _binding(address: Address, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "another program has it" if error.errno == errno.EADDRINUSE else error.strerror or error
+        place = f"port {address.port} of {address.host}"
+        raise UsageError(f"Cannot listen for {purpose} on {place}: {cause}. Choose another address or port.") from None
 
 
 def warn_if_in_the_clear(addresses: Iterable[Address], tls: Tls | None) -> None:

@@ -124,8 +124,8 @@ def test_check_says_how_each_table_is_treated(clinic_policy):
     done = clinic_policy(text).run("check")
     assert done.err == ""
     assert done.out.splitlines()[:4] == [
-        "care.Patients: person in PatientId; hides e-mail",
-        "care.wards: public: every row is shown exactly",
+        "care.Patients: person in PatientId; hides e-mail; can only count or cast to text tags",
+        "care.wards: public: every row is shown exactly; can only count or cast to text ip_range",
         "care.readings: person in patient; daily budgets by taken",
         "v1.2.surveys: person found via care.Patients",
     ]
@@ -187,3 +187,8 @@ def test_a_missing_database_is_named(clinic_policy):
 
 def test_a_missing_certificate_is_named(clinic_policy):
     assert "lost.crt" in clinic_policy('tls = { cert = "lost.crt", key = "lost.key" }\n' + PATIENTS).fails("check")
+
+
+def test_check_warns_if_the_mirror_could_not_be_started(clinic_policy, monkeypatch, tmp_path):
+    monkeypatch.setenv("DPPROXY_PG_BIN", str(tmp_path))
+    assert "`dpproxy serve` cannot start" in clinic_policy(PATIENTS).run("check").err

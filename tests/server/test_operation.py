@@ -134,7 +134,7 @@ def test_a_killed_proxy_leaves_no_mirror_and_starts_again(make_proxy):
 def test_a_port_in_use_is_named(make_proxy):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(UsageError, match=f"Cannot listen.*{port}"):
+        with pytest.raises(UsageError, match=f"Cannot listen for metrics on port {port}.*another program"):
             make_proxy(f'metrics = "127.0.0.1:{port}"').start()
 
 
