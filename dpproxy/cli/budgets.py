@@ -1,5 +1,6 @@
 """dpproxy budget: limits, and what has been spent against them."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from enum import StrEnum
@@ -61,12 +62,19 @@ def set_budget(
         changes["renew"] = None if renew is Renewal.NEVER else renew.value
     if not changes or name == CAP:
         raise UsageError("Name a role and at least one limit, as in: dpproxy budget set NAME --epsilon 10 --delta 1e-6")
-    budget = in_ledger(config, lambda ledger, _: admin.change_budget(ledger, name, changes))
+
+    async def change(ledger: Connection, _: Policy) -> tuple[Budget, dict[str, str]]:
+        return await admin.change_budget(ledger, name, changes), (await admin.list_roles(ledger))[name]
+
+    budget, defaults = in_ledger(config, change)
     _warn_of_weak(changes)
     _warn_of_unusable(budget)
     typer.echo(f"The budget of {name} is now: {_as_options(budget) or 'none'}")
+    own = defaults.get("dp.epsilon")
+    if own:
+        _warn_of_own_epsilon(name, parse_epsilon(own), budget)
     if budget.epsilon or budget.daily_epsilon:
-        typer.echo(f"A statement costs epsilon {brief(budget.default_epsilon)} unless dp.epsilon is set.")
+        typer.echo(f"A statement costs epsilon {own or brief(budget.default_epsilon)} unless dp.epsilon is set.")
 
 
 @app.command()
@@ -153,3 +161,12 @@ def _warn_of_unusable(budget: Budget) -> None:
             warn(f"--query-epsilon is above {prefix}epsilon, so the role must SET dp.epsilon lower to get an answer.")
         if epsilon and delta is None:
             warn(f"without {prefix}delta, what {prefix}epsilon pays for can group only by public or listed keys.")
+
+
+def _warn_of_own_epsilon(name: str, epsilon: Fraction, budget: Budget) -> None:
+    default = f"the role has its own default dp.epsilon={brief(epsilon)}"
+    advice = f"Remove it with: dpproxy role set {shlex.quote(name)} dp.epsilon=default"
+    if budget.max_query_epsilon and epsilon > budget.max_query_epsilon:
+        warn(f"{default}, which --max-query-epsilon refuses. {advice}")
+    elif budget.query_epsilon not in (None, epsilon):
+        warn(f"{default}, which wins over --query-epsilon. {advice}")

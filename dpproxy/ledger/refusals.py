@@ -29,7 +29,8 @@ def check_role(balance: Balance, due: Due, spent_on: Mapping[date, Cost]) -> Non
         if needed and not limit:
             ask = "List the keys with IN (...), or ask" if option.endswith("delta") else "Ask"
             hint = f"{ask} the operator to run `dpproxy budget set` with {option}."
-            raise SqlError(State.NO_BUDGET, f"this role has no {what}", hint)
+            lacking = what if budget.epsilon or budget.daily_epsilon else "privacy budget"
+            raise SqlError(State.NO_BUDGET, f"this role has no {lacking}", hint)
     renewal = f" It renews at {balance.renews_at:%Y-%m-%d %H:%M %Z}." if balance.renews_at else ""
     _check_left("privacy budget", due.undated, balance.left, renewal)
     for day, cost in sorted(due.days.items()):

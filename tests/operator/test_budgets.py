@@ -76,6 +76,13 @@ def test_weak_or_awkward_limits_get_a_warning(proxy, operator, options, words):
     assert words in operator.run("budget", "set", proxy.role(), *options).err
 
 
+@pytest.mark.parametrize(("option", "words"), [("--query-epsilon", "wins over"), ("--max-query-epsilon", "refuses")])
+def test_a_roles_own_epsilon_is_told_with_its_budget(proxy, operator, option, words):
+    done = operator.run("budget", "set", proxy.role(query_epsilon=None, settings={"dp.epsilon": "0.5"}), option, 0.2)
+    assert "A statement costs epsilon 0.5 " in done.out
+    assert words in done.err
+
+
 def test_a_change_takes_effect_in_open_sessions_and_keeps_the_spending(proxy, operator):
     role = proxy.role(epsilon=5)
     with proxy.connect(role, fresh="on") as session:

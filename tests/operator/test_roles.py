@@ -20,6 +20,7 @@ def test_a_new_role_logs_in_and_has_no_budget(proxy, operator, ledger, stdin):
     with proxy.connect("ana") as session:
         error = failure(session, COUNT)
         assert (error.sqlstate, "budget set" in error.diag.message_hint) == ("53400", True)
+        assert error.diag.message_primary == "this role has no privacy budget"
         assert value(session, "SELECT count(*) FROM regions") == 5
     assert value(ledger, "SELECT verifier FROM dpproxy.roles").startswith("SCRAM-SHA-256$")
 
