@@ -82,7 +82,8 @@ def read_model(path: Path) -> Model:
             return _build(archive)
     except (zipfile.BadZipFile, OSError, EOFError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(
-            f"{path} is damaged, or is not a model from `dpproxy factorize` ({error}). Get a fresh copy."
+            f"{path} is damaged, or is not a model from `dpproxy factorize` ({error})."
+            " Name the model before the ratings, or get a fresh copy."
         ) from error
 
 

@@ -7,6 +7,7 @@ from dpproxy.errors import UsageError
 from dpproxy.factors.client import Column
 from dpproxy.factors.model import Scale
 from dpproxy.factors.statements import Source
+from dpproxy.policy.names import suggestion
 
 
 def find_source(
@@ -20,11 +21,11 @@ def find_source(
 ) -> Source:
     columns = {column.name: column for column in exposed if table in _table_names(column)}
     if not columns:
-        tables = ", ".join(sorted({_table_names(column)[0] for column in exposed}))
-        raise UsageError(f'The proxy exposes no table "{table}". It has: {tables}.')
+        tables = sorted({_table_names(column)[0] for column in exposed})
+        raise UsageError(f'--table: the proxy exposes no table "{table}"; {suggestion(table, tables)}')
     for option, name in [("--person", person), ("--item", item), ("--rating", rating)]:
         if name not in columns:
-            raise UsageError(f'{option}: {table} has no column "{name}". It has: {", ".join(columns)}.')
+            raise UsageError(f'{option}: {table} has no column "{name}"; {suggestion(name, columns)}')
     if len({person, item, rating}) < 3:
         raise UsageError("--person, --item and --rating must name three different columns.")
     owners = [name for name, column in columns.items() if column.is_person]

@@ -37,8 +37,9 @@ def test_options_override_the_policy():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"table": "rating"}, 'no table "rating". It has: archive.ratings, ratings'),
-        ({"item": "Film"}, '--item: ratings has no column "Film". It has: who, film'),
+        ({"table": "rating"}, 'no table "rating"; did you mean "ratings"'),
+        ({"item": "Film"}, '--item: ratings has no column "Film"; did you mean "film"'),
+        ({"item": "title"}, "choose from: who, film"),
         ({"item": "stars"}, "three different columns"),
         ({"person": "minutes"}, 'the person in ratings is "who"'),
         ({"rating": "minutes"}, "--min-rating and --max-rating"),
