@@ -6,6 +6,7 @@ by the proxy cancels.
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,5 +130,10 @@ def _names(source: Source, column: sql.Identifier) -> dict[str, sql.Composable]:
 
 
 def _noise_variance(rows: Rows) -> float:
-    """Laplace noise of scale b has variance 2 b^2 and a 95% margin of b ln 20. All groups share one scale."""
-    return 2 * (float(rows[0][-1]) / math.log(20)) ** 2
+    """Laplace noise of scale b has variance 2 b^2 and a 95% margin of b ln 20. All groups share one scale.
+
+    There is no margin if too few people stood out from noise to find a bound. Then all that is seen counts as noise.
+    """
+    if (margin := rows[0][-1]) is None:
+        return statistics.fmean(float(value) ** 2 for *_, value, _ in rows)
+    return 2 * (float(margin) / math.log(20)) ** 2
