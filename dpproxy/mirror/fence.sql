@@ -24,6 +24,14 @@ AS $$SELECT pg_catalog.format('%s', $1)$$;
 CREATE FUNCTION dp.margin(anyelement) RETURNS float8 VOLATILE LANGUAGE sql AS 'SELECT 0::float8';
 COMMENT ON FUNCTION dp.margin IS 'Half the width of the 95% interval of the noise in an aggregate.';
 
+-- Holds any text but has no operators. Were such a column plain text, a cast to text would vanish from the statement.
+CREATE TYPE dp.opaque;
+CREATE FUNCTION dp.opaque_in(cstring) RETURNS dp.opaque IMMUTABLE STRICT LANGUAGE internal AS 'textin';
+CREATE FUNCTION dp.opaque_out(dp.opaque) RETURNS cstring IMMUTABLE STRICT LANGUAGE internal AS 'textout';
+CREATE FUNCTION dp.opaque_send(dp.opaque) RETURNS bytea STABLE STRICT LANGUAGE internal AS 'textsend';
+CREATE TYPE dp.opaque (INPUT = dp.opaque_in, OUTPUT = dp.opaque_out, SEND = dp.opaque_send, LIKE = text);
+COMMENT ON TYPE dp.opaque IS 'A type that dpproxy does not compute with. Cast it to text.';
+
 CREATE TABLE dp.columns (
     table_schema text, table_name text, column_name text, min text, max text,
     is_public boolean, is_person boolean, has_public_values boolean

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.resources import files
 
-from dpproxy.policy.catalog import Catalog, Table
+from dpproxy.policy.catalog import STAND_IN_TYPE, Catalog, Table
 from dpproxy.quoting import identifier, literal
 
 ANALYSTS, BINDER = "dpproxy_analysts", "dpproxy_binder"
@@ -34,7 +34,7 @@ def _statements(catalog: Catalog) -> Iterator[str]:
     for table in catalog.tables.values():
         for reference in table.foreign_keys:
             target = catalog.tables.get(reference.table)
-            if target and _visible(table, reference.columns) and _visible(target, reference.key):
+            if target and _can_be_key(table, reference.columns) and _can_be_key(target, reference.key):
                 columns, key = _list(reference.columns), _list(reference.key)
                 yield f"ALTER TABLE {table.sql} ADD FOREIGN KEY ({columns}) REFERENCES {target.sql} ({key})"
 
@@ -42,7 +42,7 @@ def _statements(catalog: Catalog) -> Iterator[str]:
 def _table(table: Table) -> Iterator[str]:
     columns = [column for column in table.columns if not column.hidden]
     parts = [f"{identifier(c.name)} {c.mirror_type}{' NOT NULL' if c.not_null else ''}" for c in columns]
-    keys = (key for key in table.unique_keys if _visible(table, key))
+    keys = (key for key in table.unique_keys if _can_be_key(table, key))
     parts += (f"{'PRIMARY KEY' if key == table.primary_key else 'UNIQUE'} ({_list(key)})" for key in keys)
     yield f"CREATE TABLE {table.sql} ({', '.join(parts)})"
     yield f"ALTER TABLE {table.sql} ENABLE ROW LEVEL SECURITY"
@@ -56,8 +56,8 @@ def _table(table: Table) -> Iterator[str]:
         yield f"INSERT INTO dp.columns VALUES ({texts}, {', '.join(map(str, flags))})"
 
 
-def _visible(table: Table, names: tuple[str, ...]) -> bool:
-    return all((column := table.column(name)) and not column.hidden for name in names)
+def _can_be_key(table: Table, names: tuple[str, ...]) -> bool:
+    return all((c := table.column(name)) and not c.hidden and c.mirror_type != STAND_IN_TYPE for name in names)
 
 
 def _list(names: tuple[str, ...]) -> str:

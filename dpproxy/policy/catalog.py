@@ -9,6 +9,8 @@ from dpproxy.policy.types import Type
 from dpproxy.quoting import identifier
 
 TableName = tuple[str, str]
+STAND_IN_TYPE = "dp.opaque"
+"""The mirror's type for a column whose own type or collation it lacks."""
 
 
 @dataclass(frozen=True)

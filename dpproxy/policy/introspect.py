@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 
 from dpproxy.errors import UsageError
-from dpproxy.policy.catalog import Column, Reference, Table, TableName
+from dpproxy.policy.catalog import STAND_IN_TYPE, Column, Reference, Table, TableName
 from dpproxy.policy.types import KNOWN_TYPES, OPAQUE, Type
 from dpproxy.pool import describe_failure, with_defaults
 from dpproxy.quoting import identifier
@@ -168,9 +168,9 @@ def _column(
     if labels is not None:
         enum = identifier(type_schema, type_name)
         return Column(name, Type(enum, labels=tuple(labels)), enum, not_null, comment)
-    if type_schema != "pg_catalog":
-        return Column(name, OPAQUE, "text", not_null, comment)
-    if type_name not in KNOWN_TYPES or loose_equality:
+    if type_schema != "pg_catalog" or loose_equality:
+        return Column(name, OPAQUE, STAND_IN_TYPE, not_null, comment)
+    if type_name not in KNOWN_TYPES:
         return Column(name, OPAQUE, spelling, not_null, comment)
     modifiers = () if type_name == "interval" else tuple(map(int, re.findall(r"-?\d+", spelling)))
     kind = Type(type_name, modifiers, collation=(collation[0], collation[1]) if collation else None)

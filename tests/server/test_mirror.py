@@ -11,6 +11,7 @@ import pytest
 from dpproxy.cluster import Cluster
 from dpproxy.errors import UsageError
 from dpproxy.wire.messages import SYNC
+from tests.support.noise import NoNoise
 from tests.support.postgres import Postgres, eventually
 from tests.support.proxy import ENVIRONMENT, Proxy, failure, value
 from tests.support.raw import Raw, execute, kinds, logged_in, query, states
@@ -187,3 +188,20 @@ def test_sessions_start_with_the_exposed_part_of_the_upstreams_search_path(postg
     with Proxy(postgres, database, tmp_path, policy) as proxy, proxy.connect() as session:
         assert value(session, "SHOW search_path") == '"Sales, EU", public'
         assert failure(session, "SELECT count(*) FROM people") is None
+
+
+def test_a_column_of_a_type_that_the_mirror_lacks_can_be_cast_to_text(postgres, tmp_path):
+    database = postgres.create_database("""
+        CREATE TYPE pair AS (a int, b text);
+        CREATE TABLE places (spot pair PRIMARY KEY);
+        INSERT INTO places VALUES ('(1,é)');
+        CREATE TABLE people (id int, spot pair REFERENCES places);
+        INSERT INTO people SELECT generate_series(1, 500), '(1,é)'
+    """)
+    policy = '[tables.places]\npublic = true\n[tables.people]\nperson = "id"'
+    with Proxy(postgres, database, tmp_path, policy) as proxy, proxy.connect() as session:
+        proxy.new_noise = NoNoise
+        assert session.execute("SELECT spot::text, count(spot) FROM people GROUP BY 1").fetchall() == [("(1,é)", 500)]
+        assert value(session, "SELECT count(*) FROM people WHERE spot::text = '(1,é)' AND spot IS NOT NULL") == 500
+        assert value(session, "SELECT * FROM places") == "(1,é)"
+        assert "casts" in failure(session, "SELECT count(*) FROM people WHERE spot = '(1,é)'").diag.message_hint
