@@ -16,18 +16,49 @@ from dpproxy.quoting import array_literal, literal
 
 MAX_TEXT = 100_000
 _MAX_REPEATED = 240
-_LEAP_YEAR = "[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
-_MONTH_DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
-_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,9})?)?"
-_OFFSET = "Z|[-+](0[0-9]|1[0-5])(:?[0-5][0-9])?"
-_UNIT = "year|month|mon|week|day|hour|minute|min|second|sec|millisecond"
+_YEAR = "(?!0000)[0-9]{4}"
+_LEAP_YEAR = "(?!0000)([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
+_MONTHS = (
+    *("jan(uary)?", "feb(ruary)?", "mar(ch)?", "apr(il)?", "may", "june?", "july?", "aug(ust)?"),
+    *("sep(tember)?", "oct(ober)?", "nov(ember)?", "dec(ember)?"),
+)
+_CLOCK = r"([01]?[0-9]|2[0-3]):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,9})?)?"
+_OFFSET = "z| utc|[-+](0[0-9]|1[0-5])(:?[0-5][0-9])?"
+_AMOUNT = r"-?[0-9]{1,6}(\.[0-9]{1,9})? *"
+_UNITS = ("year", "(month|mon)", "week", "day", "hour", "(minute|min)", "(second|sec)")
+
+
+def _dates(layout: str, zero: str, named: bool = False) -> str:
+    """A pattern for the days that exist, laid out by {y}, {m} and {d}. `zero` comes before a single digit."""
+    kinds = (
+        (_YEAR, range(1, 13), f"{zero}[1-9]|1[0-9]|2[0-8]"),
+        (_YEAR, (1, *range(3, 13)), "29|30"),
+        (_YEAR, (1, 3, 5, 7, 8, 10, 12), "31"),
+        (_LEAP_YEAR, (2,), "29"),
+    )
+    spelt = _MONTHS if named else [f"{zero * (month < 10)}{month}" for month in range(1, 13)]
+    return "|".join(
+        layout.format(y=year, m=f"({'|'.join(spelt[month - 1] for month in months)})", d=f"({days})")
+        for year, months, days in kinds
+    )
+
+
+# Only spellings that mean the same under every DateStyle.
+_IN_DIGITS = "|".join((_dates("{y}-{m}-{d}", "0?"), _dates("{y}/{m}/{d}", "0?"), _dates("{y}{m}{d}", "0")))
+_IN_WORDS = "|".join(_dates(layout, "0?", True) for layout in ("{d} {m} {y}", "{d}-{m}-{y}", "{m} {d},? {y}"))
+# PostgreSQL reads every text that matches, in any case of letters, without raising.
 _PATTERNS = {
     "integer": " *[-+]?[0-9]{1,30} *",
-    "numeric": r" *[-+]?([0-9]{1,100}(\.[0-9]{0,100})?|\.[0-9]{1,100})([eE][-+]?[0-9]{1,2})? *",
-    "moment": f"(?!0000)([0-9]{{4}}-({_MONTH_DAY})|({_LEAP_YEAR})-02-29)([ T]{_CLOCK}({_OFFSET})?)?",
-    "interval": rf" *-?[0-9]{{1,6}}(\.[0-9]{{1,9}})? *({_UNIT})s? *|{_CLOCK}",
+    "numeric": r" *[-+]?([0-9]{1,100}(\.[0-9]{0,100})?|\.[0-9]{1,100})(e[-+]?[0-9]{1,2})? *",
+    "moment": f" ?(({_IN_DIGITS})([ t]{_CLOCK}({_OFFSET})?)?|({_IN_WORDS})( {_CLOCK})?) ?",
+    "interval": "(?=.{1,100}$) *("
+    + f"{_AMOUNT}({'|'.join(_UNITS)}|millisecond)s?|(?=[-0-9])"
+    + "".join(f"(-?[0-9]{{1,6}} ?{unit}s?( |$))?" for unit in _UNITS[:4])
+    + "(-?[0-9]{1,6}:[0-5]?[0-9](:[0-5]?[0-9](\\.[0-9]{1,9})?)?|"
+    + "".join(f"(-?[0-9]{{1,6}} ?{unit}s?( |$))?" for unit in _UNITS[4:])
+    + ")) *",
     "time": _CLOCK,
-    "bool": " *([tT](rue|RUE)?|[fF](alse|ALSE)?|[yY](es|ES)?|[nN][oO]?|on|off|ON|OFF|0|1) *",
+    "bool": " *(t(rue)?|f(alse)?|y(es)?|no?|on|off|0|1) *",
     "uuid": "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}",
 }
 
@@ -190,6 +221,6 @@ def _parse_text(x: Operand, target: Type) -> str:
         raise unsupported(f"a cast from text to {target.sql}")
     middle = NUMERIC if target.is_number else target
     value = let(
-        [text], lambda v: f"""CASE WHEN ({v} COLLATE "C") ~ {literal(f"^({pattern})$")} THEN {v}::{middle.sql} END"""
+        [text], lambda v: f"""CASE WHEN ({v} COLLATE "C") ~* {literal(f"^({pattern})$")} THEN {v}::{middle.sql} END"""
     )
     return cast(Operand(value, middle), target) if target.is_number else value
