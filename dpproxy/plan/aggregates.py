@@ -11,6 +11,8 @@ SPREADS = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
 PAIRS = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2", "regr_avgx", "regr_avgy")
 PERCENTILES = ("percentile_cont", "percentile_disc")
 COLLECTING = ("string_agg", "array_agg")
+PICKERS = ("min", "max", "mode", "percentile_disc", "lag", "lead", "first_value", "last_value", "nth_value")
+"""Each gives one of its first argument's values, a default that follows, or NULL."""
 SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp", "every": "bool_and"}
 RANKS = {"rank": INT8, "dense_rank": INT8, "percent_rank": FLOAT8, "cume_dist": FLOAT8}
 POSITIONAL = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")

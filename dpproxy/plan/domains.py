@@ -15,6 +15,7 @@ from typing import cast
 
 from dpproxy.cost import to_decimal
 from dpproxy.plan import moments
+from dpproxy.plan.aggregates import PICKERS
 from dpproxy.plan.moments import DAY
 from dpproxy.plan.nodes import (
     FALSE,
@@ -69,7 +70,6 @@ _HALF_DAY = DAY // 2
 _STEPS = {"second": 1, "minute": 60, "hour": 1800} | dict.fromkeys(
     ("day", "dow", "isodow", "doy", "week", "month", "quarter", "year", "isoyear", "decade", "century"), _HALF_DAY
 )
-_PICKERS = ("min", "max", "mode", "percentile_disc", "lag", "lead", "first_value", "last_value", "nth_value")
 # Formats whose fields repeat, and the start, end and step of moments that show all of their values.
 _CYCLES = (
     ("MONTH|MON|MM|DD(?!D)|Q", ("2024-01-01", "2024-12-31", "1 day")),
@@ -173,7 +173,7 @@ class KeyFinder:
                 self.origins |= {c: [(b.input, b.outputs[i]) for b in rel.branches] for i, c in enumerate(rel.columns)}
 
     def _survey_call(self, rel: Rel, column: Col, agg: Agg) -> None:
-        if agg.name in _PICKERS:
+        if agg.name in PICKERS:
             self.origins[column] = [(rel, value) for value in (agg.args[0], *agg.args[2:])]
         elif agg.name in ("count", "row_number", "rank", "dense_rank", "ntile"):
             most = constant_value(cast(Const, agg.args[0])) if agg.name == "ntile" else None

@@ -12,6 +12,7 @@ a function of that row and counts as public from there on.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -55,6 +56,13 @@ from dpproxy.policy.catalog import Catalog
 from dpproxy.policy.types import INT8
 
 _AGGREGATE_HINT = "Ask for an aggregate across people, such as count(*), sum(x) or avg(x), with GROUP BY if you like."
+_WINDOW_HINT = "Add the person column to PARTITION BY or DISTINCT ON, or use the window above an aggregate."
+_WINDOW_HINTS = {
+    **dict.fromkeys(("ntile", "percent_rank", "cume_dist"), f"{_WINDOW_HINT} For quantiles, cut at percentile_cont."),
+    **dict.fromkeys(
+        ("count", "sum", "avg", "min", "max"), f"{_WINDOW_HINT} Or compute it with GROUP BY and join to it."
+    ),
+}
 
 
 class RowQueryError(SqlError):
@@ -187,6 +195,9 @@ class _Labeller:
         parties = [part.identifiers for part in owned] + ([outer.identifiers] if outer.owner is not None else [])
         linked = people.same_person(parties, conditions)
         if not linked.issuperset(range(len(owned))):
+            parties[: len(owned)] = [part.identifiers | self.looked_up(part, conditions) for part in owned]
+            linked = people.same_person(parties, conditions)
+        if not linked.issuperset(range(len(owned))):
             raise revealing(
                 f"the join of {_tables(*(part.rel for part in owned))} would combine rows of different people",
                 "Join on the person column or along the tables' keys, or aggregate each side and join the results.",
@@ -208,6 +219,17 @@ class _Labeller:
         if len(owned) > 1 or tied or not padded[0].padding:
             raise Padding.refusal()
         return replace(rows, padding=padded[0].padding.joined([p.rel for p in parts if p.owner is None], conditions))
+
+    def looked_up(self, part: _Rows, conditions: Sequence[Expr]) -> Identifiers:
+        """The subqueries that give a key of the same person as these rows, as in `id = (SELECT min(id) ...)`."""
+        found: Identifiers = frozenset()
+        for side in (uncast(a) for c in conditions if isinstance(c, Call) and c.name == "=" for a in c.args):
+            # Only innermost subqueries are tried, or labelling twice at each level would take exponential time.
+            if isinstance(side, Scalar) and not any(isinstance(node, Scalar) for node in walk(side.input)):
+                with suppress(SqlError):
+                    rows = self.rows(side.input, part.inside(_Person()))
+                    found |= people.carried(rows.identifiers, [(side.value, side)] if rows.owner is None else [])
+        return people.made_nullable(found)
 
     def with_parents(self, rel: Join) -> tuple[list[Rel], list[Expr], Mapping[Scan, Expr]]:
         """Find the owner of each private scan, joining the tables of its `via` chain where the query has not."""
@@ -289,10 +311,11 @@ class _Labeller:
                 raise RowQueryError(
                     State.REVEALING,
                     f"the window of {value.call.name}, or DISTINCT ON, would span rows of different people",
-                    "Add the person column to PARTITION BY or DISTINCT ON, or use the window above an aggregate.",
+                    _WINDOW_HINTS.get(value.call.name, _WINDOW_HINT),
                 )
             value = replace(value, partition=tuple(dict.fromkeys((rows.owner, *value.partition))))
         identifiers = rows.identifiers | people.carried(rows.identifiers, [(value, rel.added.column)])
+        identifiers |= people.picked(rows.identifiers, [rel.added])
         return _Rows(Extend(rows.rel, Def(rel.added.column, value)), rows.owner, identifiers)
 
     def aggregate(self, rel: Aggregate, outer: _Person) -> _Rows:
@@ -306,13 +329,14 @@ class _Labeller:
             exact = Aggregate(rows.rel, keys, aggregates)
             if margins and reads_private(exact):
                 raise _misplaced_margin()
-            return _Rows(self.counted_directly(exact), None, identifiers)
+            picked = people.made_nullable(people.picked(rows.identifiers, aggregates))
+            return _Rows(self.counted_directly(exact), None, identifiers | picked)
         if people.identifies((key.value for key in keys), rows.identifiers):
             if margins:
                 raise _misplaced_margin()
             owner = next((key for key in keys if key.value == rows.owner), None) or define(rows.owner)
             grouped = Aggregate(rows.unpadded().rel, tuple(dict.fromkeys((*keys, owner))), aggregates)
-            return _Rows(grouped, owner.column, identifiers)
+            return _Rows(grouped, owner.column, identifiers | people.picked(rows.identifiers, aggregates))
         if people.identifies((key.value for key in keys), people.made_present(rows.identifiers)):
             raise revealing(
                 "each group would be one person, but for a NULL group that mixes people",

@@ -34,7 +34,17 @@ from dpproxy.plan.nodes import (
     define,
 )
 from dpproxy.plan.ranges import constant_value
-from dpproxy.plan.walk import free_columns, is_public, join, outputs, rebuild, substitute, walk, with_new_columns
+from dpproxy.plan.walk import (
+    free_columns,
+    is_public,
+    join,
+    outputs,
+    reads_private,
+    rebuild,
+    substitute,
+    walk,
+    with_new_columns,
+)
 
 _ZERO: set[Fraction | None] = {Fraction(0)}
 
@@ -114,15 +124,25 @@ def padded_release(release: Release, padding: Padding) -> Rel:
         zeroed.add(each.column)
         return agg.name == "sum" and outcomes[0] in (_ZERO, _ZERO | {None})
 
+    def needs_no_person(each: Def) -> bool:
+        """Each public row is there at least once whoever matches, and these ignore how often."""
+        agg = each.value
+        assert isinstance(agg, Agg)
+        ignores_repeats = agg.distinct or agg.name in ("min", "max", "bool_and", "bool_or")
+        known = agg.name not in ("count people", "count owned") and not reads_private(agg)
+        return ignores_repeats and known and free_columns(agg) <= set(outputs(padding.public))
+
+    exact = tuple(filter(needs_no_person, release.aggregates))
+    release = replace(release, aggregates=tuple(each for each in release.aggregates if each not in exact))
     if free_columns(release) or free_columns(*(key.value for key in release.keys)) & padding.nulls:
         raise padding.refusal()
     if not all(map(ignores_padding, release.aggregates)):
         raise padding.refusal()
-    if not release.keys:
-        return release
-    groups = Aggregate(padding.public, release.keys, ())
+    groups = Aggregate(padding.public, release.keys, exact)
     if not release.aggregates:
         return groups
+    if not release.keys:
+        return join([groups, release]) if exact else release
     keys = tuple(define(key.value) for key in release.keys)
     same = [_same(a.column, b.column) for a, b in zip(release.keys, keys, strict=True)]
     return _attach(groups, replace(release, keys=keys), same, zeroed)

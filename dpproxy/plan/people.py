@@ -8,8 +8,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, product
 
+from dpproxy.plan.aggregates import PICKERS
 from dpproxy.plan.functions import rejects
-from dpproxy.plan.nodes import Call, Cast, Const, Expr, Scan
+from dpproxy.plan.nodes import Agg, Call, Cast, Const, Def, Expr, Over, Scan
 from dpproxy.plan.walk import conjuncts, uncast
 from dpproxy.policy.types import Type
 
@@ -57,6 +58,17 @@ def carried(identifiers: Identifiers, renames: Iterable[tuple[Expr, Expr]]) -> I
     for value, column in renames:
         names.setdefault(uncast(value), []).append(column)
     return _respelt(identifiers, names)
+
+
+def picked(identifiers: Identifiers, calls: Iterable[Def]) -> Identifiers:
+    """The identifiers that aggregates and windows within one person pass on, as max(id) does."""
+    found: set[Identifier] = set()
+    for each in calls:
+        agg = each.value.call if isinstance(each.value, Over) else each.value
+        if isinstance(agg, Agg) and agg.name in PICKERS and len(agg.args) < 3:
+            passed = carried(identifiers, [(agg.args[0], each.column)])
+            found |= passed if agg is each.value and not agg.filter else made_nullable(passed)
+    return frozenset(found)
 
 
 def made_nullable(identifiers: Identifiers) -> Identifiers:

@@ -11,6 +11,7 @@ from dpproxy.plan.moments import DAY, TICK
 from dpproxy.plan.nodes import Call, Cast, Const, Expr, InList
 from dpproxy.plan.ranges import End, Range, constant_value, shift_zone, truncation_zone
 from dpproxy.plan.walk import uncast
+from dpproxy.policy.types import TEXT, Type
 
 
 def allowed_spans(target: Expr, conditions: Iterable[Expr], zone: tzinfo | None) -> list[Range]:
@@ -62,7 +63,9 @@ def _compared(target: Expr, subject: Expr, operator: str, const: Const, zone: tz
     span = Range(value, value)
     if subject.type.family == "moment" and (subject.type.name == "timestamptz") != (const.type.name == "timestamptz"):
         span = shift_zone(span, zone, to_local=const.type.name == "timestamptz")
-    gap = TICK if operator in ("<", ">") and subject.type.family in ("moment", "integer") else 0
+    is_epoch = isinstance(subject, Call) and subject.name == "extract" and subject.args[0] == Const("epoch", TEXT)
+    is_discrete = subject.type.family in ("moment", "integer") or (is_epoch and (value / TICK).denominator == 1)
+    gap = TICK if operator in ("<", ">") and is_discrete else 0
     span = Range(-math.inf if "<" in operator else span.low + gap, math.inf if ">" in operator else span.high - gap)
     return _traced(target, subject, span, zone) or Range()
 
@@ -87,6 +90,14 @@ def _traced(target: Expr, subject: Expr, span: Range, zone: tzinfo | None) -> Ra
         case Call("date_trunc", (Const(str(unit)), arg, *_)) if unit in moments.UNITS:
             local = truncation_zone(subject, zone)
             return _traced(target, arg, untruncated(span, unit, local) if local else Range(span.low), zone)
+        case Call("extract" | "date_part", (Const("epoch"), arg)) if arg.type.family == "moment":
+            return _traced(target, arg, span, zone)
+        case Call("+" | "-" as name, (arg, Const(step, Type("interval")))) if arg.type.family == "moment":
+            if (fields := moments.interval_fields(step)) and not fields[0]:
+                moved = (fields[1] * DAY + fields[2]) * (1 if name == "+" else -1)
+                # A day is not 24 hours when the clocks change.
+                slack = 7200 if fields[1] and arg.type.name == "timestamptz" else 0
+                return _traced(target, arg, Range(span.low - moved - slack, span.high - moved + slack), zone)
         case Call("extract" | "date_part", (Const("year"), arg)) if arg.type.family == "moment":
             first, last = (_year_start(year) for year in (-_floor_to(-span.low, 1), _floor_to(span.high, 1) + 1))
             years = Range(-math.inf if first is None else first, math.inf if last is None else last - TICK)

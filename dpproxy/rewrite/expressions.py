@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 
-from dpproxy.errors import unsupported
+from dpproxy.errors import past_limit, unsupported
 from dpproxy.plan import moments
-from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS, listing
-from dpproxy.plan.functions import COMPARISONS, VARIADIC, find_form
+from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS
+from dpproxy.plan.functions import COMPARISONS, VARIADIC, find_form, is_array
 from dpproxy.plan.nodes import (
     Agg,
     Among,
@@ -26,11 +26,12 @@ from dpproxy.plan.nodes import (
     SortKey,
 )
 from dpproxy.plan.ranges import Ranges, type_range
-from dpproxy.policy.types import NUMERIC
+from dpproxy.policy.types import NUMERIC, TEXT
 from dpproxy.quoting import array_literal, literal
 from dpproxy.rewrite.guards import MAX_TEXT, Operand, between, canonical, cast, guard, let, narrow
 
 Names = Mapping[Col, str]
+MAX_COLLECTED, MAX_ITEM_BYTES, MAX_ARRAY_ITEMS = 10_000, 1000, 500
 _SLOT = re.compile(r"\{(\d)(?::(\w+))?\}")
 
 
@@ -92,7 +93,7 @@ class ExpressionPrinter:
             # Only public rows come here, and they have no noise. The count makes it an aggregate all the same.
             return "(0 * count(*))::float8"
         if agg.name in COLLECTING and self.mode is Mode.PRIVATE:
-            raise listing(agg.name)
+            raise unsupported(f"{agg.name} as a window function beside private rows", "Compute it with GROUP BY.")
         operands = [self.operand(arg, names) for arg in agg.args]
         finish: Callable[[str], str] = str
         ties = ""
@@ -116,6 +117,28 @@ class ExpressionPrinter:
             listed = ", ".join(args) or ("*" if agg.name == "count" else "")
             head = f"{agg.name}({'DISTINCT ' if agg.distinct else ''}{listed}{order})"
         return finish(head + (f" FILTER (WHERE {self.sql(agg.filter, names)})" if agg.filter else "") + over)
+
+    def collection(self, agg: Agg, names: Names, size: str) -> str:
+        """string_agg or array_agg beside private rows.
+
+        Requires: `size` is at least the number of rows in the row's group, and the same in all of them.
+        Guarantees: it cannot pass PostgreSQL's largest value and raise, as both the number and the length of its items
+        are limited. It does not depend on the order of the rows, as items that tie have the same text.
+        """
+        x, delimiters = self.operand(agg.args[0], names), agg.args[1:]
+        if not all(isinstance(each, Const) and len(each.value or "") <= 50 for each in delimiters):
+            raise unsupported("string_agg without a short constant delimiter", "Write the delimiter as a literal.")
+        item = let([x.sql], lambda v: f"CASE WHEN octet_length(concat({v})) <= {MAX_ITEM_BYTES} THEN {v} END")
+        if agg.distinct:
+            item = f"({canonical(Operand(item, x.type))}{x.type.collate})"
+            order = _sort_item(item, replace(agg.order[0], value=Const(None, TEXT))) if agg.order else item
+        else:
+            keys = (_sort_item(self.sql(key.value, names), key) for key in agg.order)
+            order = ", ".join((*keys, f'{item} IS NULL, concat({item}) COLLATE "C"'))
+        listed = ", ".join((item, *(self.sql(each, names) for each in delimiters)))
+        kept = f"{size} <= {MAX_COLLECTED}" + (f" AND {self.sql(agg.filter, names)}" if agg.filter else "")
+        sql = f"{agg.name}({'DISTINCT ' if agg.distinct else ''}{listed} ORDER BY {order}) FILTER (WHERE {kept})"
+        return f'({sql} COLLATE "default")' if x.type.collation else sql
 
     def window(self, over: Over, names: Names, columns: Iterable[Col]) -> str:
         frame, positional = over.frame, over.call.name in POSITIONAL
@@ -155,6 +178,10 @@ class ExpressionPrinter:
         if expr.name in ("and", "or"):
             return "(" + f" {expr.name.upper()} ".join(args) + ")"
         if expr.name in ("array", "concat", "concat_ws") and self.mode is not Mode.PLAIN:
+            # These limits keep the result under PostgreSQL's largest value, past which it would raise.
+            if sum(not isinstance(arg, Const) for arg in expr.args) > MAX_ARRAY_ITEMS:
+                raise past_limit(f"an array has more than {MAX_ARRAY_ITEMS} computed items", "Use fewer.")
+            operands = [Operand(cast(x, TEXT), TEXT) if is_array(x.type) else x for x in operands]
             args = [guard("short", x) if x.type.family == "text" else x.sql for x in operands]
         listed = ", ".join(args)
         return f"(ARRAY[{listed}])" if expr.name == "array" else f"{expr.name}({listed})"

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from itertools import count
 
 from dpproxy.errors import unsupported
+from dpproxy.plan.aggregates import COLLECTING
 from dpproxy.plan.functions import is_array
 from dpproxy.plan.nodes import (
     Agg,
     Aggregate,
     Among,
     Col,
+    Def,
     Exists,
     Extend,
     FullJoin,
@@ -30,6 +32,7 @@ from dpproxy.plan.nodes import (
 )
 from dpproxy.plan.series import MAX_SERIES
 from dpproxy.plan.walk import free_columns, walk
+from dpproxy.policy.types import INT8
 from dpproxy.quoting import array_literal, identifier
 from dpproxy.rewrite.expressions import ExpressionPrinter, Mode, Names
 from dpproxy.rewrite.guards import guard
@@ -126,7 +129,13 @@ class Printer:
         return Block(f"({source})" if len(blocks) > 1 else source, where, names)
 
     def _step(self, rel: Extend | Aggregate | Limit, outer: Names) -> Block:
-        block = self.block(rel.input, outer)
+        source, size = rel.input, Col(INT8)
+        collected = _collected(rel) if self.mode is Mode.PRIVATE else []
+        if isinstance(rel, Aggregate) and collected:
+            partition = tuple(key.value for key in rel.keys)
+            source = Extend(source, Def(size, Over(Agg("count", (), INT8), partition, (), None, INT8)))
+            self.used.add(size)
+        block = self.block(source, outer)
         names, write, tail = {**outer, **block.names}, self.expressions, ""
         items = dict(block.names)
         if isinstance(rel, Extend):
@@ -145,7 +154,9 @@ class Printer:
             items = {k.column: (write.sql if k.value in spelt else write.key)(k.value, names) for k in rel.keys}
             grouping = [*(str(i + 1) for i in range(len(items))), *(f"{write.sql(d, names)}::text" for d in spelt)]
             items |= {
-                each.column: write.aggregate(each.value, names)
+                each.column: write.collection(each.value, names, names[size])
+                if each in collected
+                else write.aggregate(each.value, names)
                 for each in rel.aggregates
                 if isinstance(each.value, Agg)
             }
@@ -203,6 +214,11 @@ def _read(alias: str, col: Col) -> str:
     if col.type.name == "opaque":
         return f'({sql}::text COLLATE "default")'
     return f'({sql} COLLATE "default")' if col.type.collation else sql
+
+
+def _collected(rel: Rel) -> list[Def]:
+    calls = rel.aggregates if isinstance(rel, Aggregate) else ()
+    return [each for each in calls if isinstance(each.value, Agg) and each.value.name in COLLECTING]
 
 
 def _has_one_row(rel: Rel) -> bool:

@@ -30,7 +30,9 @@ def intervals(draw):
     for _ in range(6000):
         units = [unit for unit in (*_UNITS, "days") if draw.random() < 0.3]
         parts = [draw.choice(["0", "3", "-12", "999999", "-999999", "1.5"]) + draw.choice(["", " "]) + u for u in units]
-        yield draw.choice(["", " "]) + " ".join(parts + draw.sample(_CLOCKS, draw.randrange(2))) + draw.choice(["", " "])
+        yield (
+            draw.choice(["", " "]) + " ".join(parts + draw.sample(_CLOCKS, draw.randrange(2))) + draw.choice(["", " "])
+        )
     yield from (" " * 300 + "1 day", "1" + " " * 300 + "day", "-", "")
 
 

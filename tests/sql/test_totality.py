@@ -302,3 +302,25 @@ def test_nested_expressions_never_raise(server, nesting, seed):
             assert_total(server, printer().sql(expr, named(nester.columns.values())), "mixed")
             tried += 1
     assert tried > 200
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if not is_array(kind)], ids=lambda kind: kind.sql)
+@pytest.mark.parametrize("distinct", [False, True])
+def test_collecting_within_a_person_ignores_the_order_of_rows(server, kind, distinct):
+    x = Col(kind)
+    with suppress(SqlError):
+        agg = Agg("array_agg", (x,), aggregate_type("array_agg", [kind]), distinct, order=(SortKey(x),))
+        sql, values = printer().collection(agg, named([x]), "1"), extremes(server)(kind)
+        sources = (rows_of([x], lambda _, rows=rows: rows) for rows in (values, values[::-1]))
+        forward, backward = (server.execute(f"SELECT {sql}::text FROM {s}".encode()).fetchone() for s in sources)
+        assert forward == backward
+
+
+def test_collecting_and_building_arrays_have_limits(server):
+    x = Col(TEXT)
+    agg = Agg("string_agg", (x, Const(",", TEXT)), TEXT)
+    for size, length, expected in ((10_000, 1000, 1000), (10_001, 1, None), (1, 1001, None)):
+        sql = printer().collection(agg, {x: f"repeat('a', {length})"}, str(size))
+        assert server.execute(f"SELECT length({sql})").fetchone() == (expected,)
+    with pytest.raises(SqlError, match="computed items"):
+        printer().sql(call("array", *[x] * 501), named([x]))

@@ -141,10 +141,6 @@ select count(*) into copied from orders;
 select count(*) from customers, generate_series(1, 2000000);
 -- name: many_grouping_sets 54000 Ask for fewer
 select count(*) from customers group by cube (tier, active, age, city, code, region, score);
--- name: path_within_person 42501 GROUP BY with count
-select count(*) from (select string_agg(status, '>' order by id) path from orders group by customer_id) t where path like 'open>paid%';
--- name: first_by_array_agg 42501 GROUP BY with count
-select first, count(*) from (select (array_agg(status order by id))[1] as first from orders group by customer_id) t group by 1;
 -- name: json_of_release 42501 GROUP BY with count
 select jsonb_object_agg(status, n), json_agg(json_build_object('status', status, 'n', n) order by status) from (select status, count(*) n from orders group by 1) t;
 -- name: public_rows_that_have_people 42501 SELECT DISTINCT
@@ -163,3 +159,11 @@ select dp.margin(sum(n)) from (select count(*) n from orders group by status) t;
 select avg(m) from (select dp.margin(sum(total)) m from orders group by customer_id) t;
 -- name: array_of_arrays 0A000 array of arrays
 select count(array[array[age], case when id = 7 then array[1, 2] else array[1] end]) from customers;
+-- name: paths_of_people 42501 individual people
+select string_agg(channel, ',') from orders group by customer_id;
+-- name: key_picked_across_people 42501 different people
+select count(*) from customers c join orders o on o.id = (select max(id) from orders where status = c.city);
+-- name: default_is_no_key 42501 different people
+select count(*) from (select lag(id, 1, 7) over (partition by customer_id order by id) earlier from orders) t join order_lines on order_id = earlier;
+-- name: quartiles_of_people 42501 cut at percentile_cont
+select q, count(*) from (select ntile(4) over (order by income) q from customers) t group by 1;

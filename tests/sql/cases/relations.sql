@@ -338,3 +338,23 @@ select a, b, count(*) from generate_series(1, 2) a join unnest(array[1, 2, 2]) b
 select v.s, count(o.id) from (values ('paid')) v(s) left join orders o on o.status = v.s group by 1;
 -- name: one_row_of_values_on_the_optional_side
 select v.label, count(*) from orders left join (values ('paid', 'good')) v(s, label) on s = status group by 1;
+-- name: path_within_person
+select count(*) from (select string_agg(status, '>' order by id) path from orders group by customer_id) t where path like 'open>paid%';
+-- name: first_by_array_agg selects
+select first, count(*) from (select (array_agg(status order by placed, id))[1] as first from orders group by customer_id) t group by 1;
+-- name: combinations_within_person selects
+select used, count(*) from (select string_agg(distinct channel, ',' order by channel desc) filter (where total > 20) used from orders group by customer_id) t group by 1;
+-- name: array_of_a_person
+select count(*) from customers c where 'returned' = any (select unnest(array(select status from orders where customer_id = c.id)));
+-- name: latest_row_by_its_key
+select status, count(*) from orders where id in (select max(id) from orders group by customer_id) group by 1;
+-- name: key_picked_by_a_window
+select count(*) from (select lag(id) over (partition by customer_id order by id) earlier from orders) t join order_lines on order_id = earlier;
+-- name: key_looked_up_by_a_subquery
+select avg(o.total) from customers c join orders o on o.id = (select id from orders where customer_id = c.id order by placed, id limit 1);
+-- name: key_looked_up_by_an_aggregate
+select avg(o.total) from customers c, orders o where o.id = (select min(id) from orders where customer_id = c.id);
+-- name: public_side_counted_beside_private
+select category, count(distinct p.id), max(price), sum(quantity) from products p left join order_lines on product_id = p.id and p.id < 9 group by 1;
+-- name: public_side_counted_without_keys
+select count(distinct r.name), count(c.id) from regions r left join customers c on c.region = r.name;
