@@ -16,6 +16,7 @@ from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.lexer import inline_parameters, statements
 from dpproxy.mirror.binder import Binder, Reading
 from dpproxy.plan import moments, parse
+from dpproxy.plan.documents import BUILDERS
 from dpproxy.plan.domains import Domain
 from dpproxy.plan.functions import VARIADIC, find_form
 from dpproxy.plan.lower_query import lower_statement
@@ -32,7 +33,8 @@ from dpproxy.rewrite.rows import PrivateRows, domain_sql
 
 _CACHED_STATEMENTS, _CACHED_BYTES, _CACHE_SECONDS = 256, 20_000, 300
 _CLOCK = re.compile(
-    r"(?i)\b(now|today|tomorrow|yesterday|current_\w+|localtime\w*|(statement|transaction)_timestamp)\b|\bage\s*\("
+    r"(?i)\b(now|today|tomorrow|yesterday|current_\w+|localtime\w*|(statement|transaction|clock)_timestamp)\b"
+    r"|\bage\s*\("
 )
 _SAMPLES = {"text": "a", "moment": "2001-02-03", "interval": "1 day", "time": "04:05", "jsonb": "{}"}
 
@@ -159,7 +161,7 @@ def _literal_trials(select: Select) -> list[Call]:
     for node in walk(select):
         if (
             isinstance(node, Call)
-            and node.name not in VARIADIC
+            and node.name not in (*VARIADIC, *BUILDERS)
             and (literals := find_form(node.name, node.args).literals)
         ):
             samples = (Const(_SAMPLES.get(arg.type.family, "1"), arg.type.base) for arg in node.args)

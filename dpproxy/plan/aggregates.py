@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dpproxy.errors import SqlError, revealing, unsupported
+from dpproxy.plan.documents import COLLECTORS, document_type
 from dpproxy.plan.nodes import Call, Expr
 from dpproxy.plan.walk import walk
 from dpproxy.policy.types import BOOL, FLOAT8, INT4, INT8, INTERVAL, NUMERIC, TEXT, Type
@@ -10,7 +11,8 @@ from dpproxy.policy.types import BOOL, FLOAT8, INT4, INT8, INTERVAL, NUMERIC, TE
 SPREADS = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
 PAIRS = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2", "regr_avgx", "regr_avgy")
 PERCENTILES = ("percentile_cont", "percentile_disc")
-COLLECTING = ("string_agg", "array_agg")
+COLLECTING = ("string_agg", "array_agg", *COLLECTORS)
+SQUARE_SUMS = ("regr_sxx", "regr_sxy", "regr_syy")
 PICKERS = ("min", "max", "mode", "percentile_disc", "lag", "lead", "first_value", "last_value", "nth_value")
 """Each gives one of its first argument's values, a default that follows, or NULL."""
 SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp", "every": "bool_and"}
@@ -32,8 +34,10 @@ def aggregate_type(name: str, args: Sequence[Type]) -> Type:
         return first if first.family == "float" else INT8 if first.name in ("int2", "int4") else NUMERIC
     if name in ("avg", *SPREADS) and first.is_number:
         return FLOAT8 if first.family == "float" else NUMERIC
-    if name in PAIRS:
+    if name in (*PAIRS, *SQUARE_SUMS):
         return FLOAT8
+    if name in COLLECTORS:
+        return document_type(name, args)
     if name in ("bool_and", "bool_or"):
         return BOOL
     if first.name not in ("opaque", "jsonb") and not first.name.endswith("[]"):
@@ -47,7 +51,7 @@ def aggregate_type(name: str, args: Sequence[Type]) -> Type:
 def window_type(name: str, args: Sequence[Type]) -> Type:
     if name in POSITIONAL:
         return {"row_number": INT8, "ntile": INT4}.get(name) or args[0].base
-    if name in PAIRS:
+    if name in (*PAIRS, *SQUARE_SUMS):
         raise unsupported(f"{name} as a window function", "Compute it with GROUP BY.")
     return RANKS.get(name) or aggregate_type(name, args)
 

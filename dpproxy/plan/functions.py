@@ -12,6 +12,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from dpproxy.errors import unsupported
+from dpproxy.plan.documents import BUILDERS
 from dpproxy.plan.nodes import Call, Case, Cast, Col, Const, Expr, InList
 from dpproxy.plan.walk import cast_to
 from dpproxy.policy.types import BOOL, INTEGER_BITS, Type
@@ -22,7 +23,7 @@ NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 VARIADIC = ("and", "or", "coalesce", "greatest", "least", "concat", "concat_ws", "array")
 MAX_LITERAL = 1000
 _NUMBER_FORMAT = r'(?i)([-09.,$% GDLS]|FM|MI|PR|"[^"\\]*")*'
-_NOT_STRICT = ("overlaps", "contains", "array_position", "string_to_array")
+_NOT_STRICT = ("overlaps", "contains", "array_position", "array_remove", "string_to_array", *BUILDERS)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _arithmetic() -> Iterator[Form]:
         yield from (form(f"{name}({kind}, {kind}) {kind}", f"({power}){back}") for name in ("power", "pow"))
     yield form("log(numeric, numeric) numeric", "(ln({1:positive}) / NULLIF(ln({0:positive}), 0))::numeric")
     yield from (
-        form(f"{name}(float8:float) float8") for name in ("cbrt", "sin", "cos", "tan", "atan", "radians", "degrees")
+        form(f"{name}(float8:float) float8")
+        for name in ("cbrt", "sin", "cos", "tan", "tanh", "atan", "radians", "degrees")
     )
     yield from (
         form(f"{name}(float8) float8", f"CASE WHEN abs({{0}}) <= 1 THEN {name}({{0}}) END") for name in ("asin", "acos")
@@ -136,6 +138,9 @@ def _text() -> Iterator[Form]:
         yield form(f"{name}(text, int4:position) text")
         yield form(f"{name}(text, int4:position, int4:length) text")
     yield form("substring(text:short, text!) text")
+    yield form("chr(int4) text", "CASE WHEN {0} BETWEEN 1 AND 127 THEN chr({0}) END")
+    yield from (form(f"to_hex({kind}) text") for kind in ("int4", "int8"))
+    yield form("hashtext(text) int4")
     yield form("strpos(text, text) int4")
     yield form("starts_with(text, text) bool")
     yield form("split_part(text, text, int4) text", "split_part({0}, {1}, NULLIF({2:position}, 0))")
@@ -240,6 +245,9 @@ def _json() -> Iterator[Form]:
     yield _form("JSON", "@>(jsonb, jsonb!) bool")
     length = "CASE WHEN jsonb_typeof({0}) = 'array' THEN jsonb_array_length({0}) END"
     yield _form("JSON", "jsonb_array_length(jsonb) int4", length)
+    keys = "ARRAY(SELECT jsonb_object_keys({0}))"
+    total = f"CASE WHEN jsonb_typeof({{0}}) = 'object' THEN {keys} END"
+    yield _form("JSON", "keys(jsonb) text[]", total, f"CASE WHEN {{0}} IS NOT NULL THEN {keys} END")
 
 
 def _arrays() -> Iterator[Form]:
@@ -247,6 +255,10 @@ def _arrays() -> Iterator[Form]:
         return _form("Arrays", signature, total, plain)
 
     yield form("subscript(array, int4) element", plain="(({0})[{1}])")
+    yield form("slice(array, int4, int4) same", plain="(({0})[{1}:{2}])")
+    yield form(
+        "array_remove(array, any) same", "CASE WHEN coalesce(array_ndims({0}), 1) = 1 THEN array_remove({0}, {1}) END"
+    )
     yield form("cardinality(array) int4")
     yield form("array_length(array, int4) int4")
     yield form("array_position(array, any) int4", "CASE WHEN array_ndims({0}) = 1 THEN array_position({0}, {1}) END")

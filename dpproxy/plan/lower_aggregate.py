@@ -7,8 +7,18 @@ from dataclasses import replace
 from sqlglot import exp
 
 from dpproxy.errors import unsupported
-from dpproxy.plan.aggregates import COLLECTING, PERCENTILES, SYNONYMS, aggregate_type, has_months, listing, window_type
-from dpproxy.plan.functions import call, is_array
+from dpproxy.plan.aggregates import (
+    COLLECTING,
+    PERCENTILES,
+    SQUARE_SUMS,
+    SYNONYMS,
+    aggregate_type,
+    has_months,
+    listing,
+    window_type,
+)
+from dpproxy.plan.documents import COLLECTORS, build
+from dpproxy.plan.functions import call, is_array, not_null
 from dpproxy.plan.nodes import (
     Agg,
     Bound,
@@ -25,8 +35,8 @@ from dpproxy.plan.parse import Tree, expect, function_name, is_call
 from dpproxy.plan.scope import ROW_MARK, Scope
 from dpproxy.plan.series import array_items
 from dpproxy.plan.spellings import row_text
-from dpproxy.plan.walk import free_columns
-from dpproxy.policy.types import FLOAT8, INTERVAL, OPAQUE, TEXT, Type
+from dpproxy.plan.walk import cast_to, free_columns
+from dpproxy.policy.types import FLOAT8, INT8, INTERVAL, OPAQUE, TEXT, Type
 
 
 def lower_order(order: Tree | None, scope: Scope) -> tuple[SortKey, ...]:
@@ -76,12 +86,23 @@ def _read_call(tree: Tree, scope: Scope, type_of: Callable[[str, Sequence[Type]]
 
 
 def _argument(name: str, tree: Tree, scope: Scope) -> Expr:
-    """Only count takes rows: those of a table, of which it needs no value, and those that are written out."""
+    """count takes rows: those of a table, of which it needs no value, and those that are written out."""
     if name == "count" and is_call(tree, "row"):
         return row_text([scope.lower(item) for item in tree.expressions])
     if name == "count" and isinstance(tree, exp.Column) and tree.is_star and not isinstance(tree.parent, exp.Distinct):
         return dict(scope.tables.get(tree.table, ())).get(ROW_MARK) or scope.lower(tree)
-    return scope.lower(tree)
+    return (name in COLLECTORS and lower_row_document(name, tree, scope)) or scope.lower(tree)
+
+
+def lower_row_document(function: str, tree: Tree, scope: Scope) -> Expr | None:
+    """A whole row, as `t.*`, that a JSON function takes: an object of its columns. None for any other argument."""
+    if not (isinstance(tree, exp.Column) and tree.is_star and tree.table in scope.tables):
+        return None
+    columns = dict(scope.tables[tree.table])
+    present = columns.pop(ROW_MARK)
+    pairs = [part for name, value in columns.items() for part in (Const(name, TEXT), value)]
+    document = build("jsonb_build_object" if "jsonb" in function else "json_build_object", pairs)
+    return Case((present,), (document, Const(None, document.type)), document.type)
 
 
 def _fraction(name: str, given: Expr) -> str:
@@ -98,8 +119,12 @@ def lower_aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
     own = [value for _, value in scope.unqualified] + [v for columns in scope.tables.values() for _, v in columns]
     if (used := free_columns(found)) and not used & free_columns(*own):
         raise unsupported("an aggregate of an outer query's columns", "Compute it in the outer query.")
+    if margin and found.name in SQUARE_SUMS:
+        raise unsupported(f"dp.margin of {found.name}", "Margins exist for counts, sums, means and spreads.")
     if margin:
         found = replace(found, type=FLOAT8, margin=True)
+    elif found.name in SQUARE_SUMS:
+        return _sum_of_squares(found, scope)
     elif found.name in ("sum", "avg") and not found.distinct and has_months(found.args[0]):
         return _with_months_apart(found, scope)
     if "," not in (found.fraction or ""):
@@ -108,6 +133,16 @@ def lower_aggregate(tree: Tree, scope: Scope, margin: bool = False) -> Expr:
     values = [scope.aggregates.setdefault(replace(found, fraction=each), Col(found.type)) for each in fractions]
     array = call("array", *values)
     return Case((call("is null", values[0]),), (Const(None, array.type), array), array.type)
+
+
+def _sum_of_squares(agg: Agg, scope: Scope) -> Expr:
+    """regr_sxx and its like are a count times a covariance."""
+    y, x = agg.args
+    pair = {"regr_sxx": (x, x), "regr_syy": (y, y)}.get(agg.name, (y, x))
+    both = call("and", not_null(y), not_null(x), *([agg.filter] if agg.filter else []))
+    parts = replace(agg, name="regr_count", type=INT8), replace(agg, name="covar_pop", args=pair, filter=both)
+    count, covariance = (scope.aggregates.setdefault(each, Col(each.type)) for each in parts)
+    return call("*", cast_to(count, FLOAT8), covariance)
 
 
 def _with_months_apart(agg: Agg, scope: Scope) -> Expr:

@@ -7,8 +7,11 @@ from sqlglot import exp
 
 from dpproxy.errors import SqlError, State, unsupported
 from dpproxy.plan.aggregates import aggregate_type
+from dpproxy.plan.containment import RANGE_TYPES, in_constant_range, in_range
+from dpproxy.plan.documents import BUILDERS, build
+from dpproxy.plan.expansions import expansion_of
 from dpproxy.plan.functions import COMPARISONS, NEGATED, call, common_type, is_array, unified
-from dpproxy.plan.lower_aggregate import lower_aggregate, lower_window
+from dpproxy.plan.lower_aggregate import lower_aggregate, lower_row_document, lower_window
 from dpproxy.plan.nodes import (
     FALSE,
     TRUE,
@@ -31,7 +34,7 @@ from dpproxy.plan.nodes import (
 )
 from dpproxy.plan.parse import Tree, calls_any, expect, function_name, get_constant, is_call, read_type
 from dpproxy.plan.scope import Scope
-from dpproxy.plan.series import array_items, series_of
+from dpproxy.plan.series import array_items
 from dpproxy.plan.spellings import compare_rows, named_interval, restate
 from dpproxy.plan.walk import cast_to
 from dpproxy.policy.types import INT4, KNOWN_TYPES, NUMERIC, OPAQUE, TEXT, TIMESTAMPTZ, Type
@@ -44,7 +47,7 @@ _OPERATORS: dict[type, str] = {
     **{exp.JSONExtract: "->", exp.JSONExtractScalar: "->>", exp.JSONBExtract: "#>", exp.JSONBExtractScalar: "#>>"},
     **{exp.JSONBContainsTopKey: "?", exp.JSONBContainsAnyTopKeys: "?|", exp.JSONBContainsAllTopKeys: "?&"},
     **{exp.BitwiseXor: "#", exp.BitwiseLeftShift: "<<", exp.BitwiseRightShift: ">>", exp.StartsWith: "starts_with"},
-    **{exp.ArrayContainsAll: "@>", exp.ArrayOverlaps: "&&"},
+    **{exp.ArrayOverlaps: "&&"},
 }
 _PREFIXES: dict[type, str] = {exp.Neg: "-", exp.Abs: "abs", exp.Sqrt: "sqrt", exp.Cbrt: "cbrt", exp.BitwiseNot: "~"}
 # PostgreSQL does not write out the casts that it adds to the arguments of calls spelt with keywords.
@@ -79,6 +82,13 @@ def lower(tree: Tree, scope: Scope) -> Expr:
             return connect(tree.key, [lower(part, scope) for part in tree.flatten(unnest=False)])
         case exp.Not():
             return negate(lower(tree.this, scope))
+        case exp.ArrayContainsAll():
+            return _contains(tree.this, tree.expression, scope)
+        case exp.ArrayContainedBy():
+            return _contains(tree.expression, tree.this, scope)
+        case exp.Is() if is_call(tree.this, "row") and isinstance(tree.expression, exp.Null):
+            tests = [_call("is null", lower(item, scope)) for item in tree.this.expressions]
+            return connect("and", [negate(test) for test in tests] if tree.args.get("negate") else tests)
         case exp.Is():
             expect(tree, "this", "expression", "negate")
             test = _call(f"is {tree.expression.sql().lower()}", lower(tree.this, scope))
@@ -207,6 +217,16 @@ def _operator(tree: Tree, scope: Scope) -> Expr:
     return connect("and" if every else "or", [compare(item) for item in items])
 
 
+def _contains(whole: Tree, part: Tree, scope: Scope) -> Expr:
+    value = lower(part, scope)
+    if get_constant(whole) is None and any(is_call(whole, name) for name in RANGE_TYPES):
+        return in_range(value, *(lower(arg, scope) for arg in whole.expressions))
+    holder = lower(whole, scope)
+    if isinstance(holder, Const) and holder.type == OPAQUE:
+        return in_constant_range(value, holder.value)
+    return _call("@>", holder, value)
+
+
 def _among(left: Sequence[Expr], operator: str, select: Select) -> Expr:
     for pair in zip(left, select.outputs, strict=True):
         if not {pair[0].type.family, pair[1].type.family} <= {"integer", "numeric", "float"}:
@@ -240,12 +260,20 @@ def _function(tree: exp.Anonymous, scope: Scope) -> Expr:
         return _array_of(scope.subquery(tree.expressions[0]))
     if name == "make_interval" and all(isinstance(arg, exp.Kwarg) for arg in tree.expressions):
         return named_interval({arg.this.name: lower(arg.expression, scope) for arg in tree.expressions})
+    if name in ("row_to_json", "to_json", "to_jsonb") and len(tree.expressions) == 1:
+        if document := lower_row_document(name, tree.expressions[0], scope):
+            return document
     args = tuple(lower(arg, scope) for arg in tree.expressions)
     if name == "grouping":
         return scope.groupings.setdefault(args, Col(INT4))
     if name in scope.kinds.set_returning:
-        expansion = Call(name, args, series_of(name, args).column.type)
-        return scope.expansions.setdefault(expansion, Col(expansion.type))
+        expansion = expansion_of(name, args)
+        value, *others = expansion.values(scope.expansions.setdefault(expansion.series, Col(expansion.series.type)))
+        if others:
+            raise unsupported(f"{name} in a select list", "Call it in FROM.")
+        return value
+    if name in BUILDERS:
+        return next((arg for arg in args if isinstance(arg, Unknown)), None) or build(name, args)
     if name in KNOWN_TYPES and len(args) == 1:
         return _cast(args[0], Type(name))
     return _named_call(name, *args)
@@ -285,6 +313,12 @@ def _special_call(tree: Tree, scope: Scope) -> Expr:
             )
         case exp.JSONPath() if isinstance(tree.expressions[-1], exp.JSONPathSubscript):
             return Const(str(int(tree.expressions[-1].this)), INT4)
+        case exp.Bracket() if len(tree.expressions) == 1 and isinstance(ends := tree.expressions[0], exp.Slice):
+            expect(ends, "this", "expression")
+            whole = lower(tree.this, scope)
+            first = lower(ends.this, scope) if ends.this else Const("1", INT4)
+            last = lower(ends.expression, scope) if ends.expression else _call("cardinality", whole)
+            return _call("slice", whole, first, last)
         case exp.Bracket() if len(tree.expressions) == 1:
             whole = lower(tree.this, scope)
             return _call("->" if whole.type.name == "jsonb" else "subscript", whole, lower(tree.expressions[0], scope))

@@ -9,6 +9,7 @@ from itertools import chain
 from sqlglot import exp
 
 from dpproxy.errors import SqlError, State, past_limit, unsupported
+from dpproxy.plan.expansions import expansion_of, in_step
 from dpproxy.plan.functions import call, common_type, equal, is_null_if
 from dpproxy.plan.grouping import distinct, group, grouping_sets
 from dpproxy.plan.lower_aggregate import comparable, lower_order, sort_key
@@ -62,6 +63,8 @@ class _Lowering:
     def query(self, tree: Tree, outer: Scope) -> Select:
         scope = outer.child()
         if with_ := tree.args.get("with_"):
+            if with_.args.get("recursive"):
+                raise unsupported("WITH RECURSIVE", "List numbers or dates with generate_series.")
             expect(with_, "expressions")
             for cte in with_.expressions:
                 expect(cte, "this", "alias", "materialized")
@@ -115,10 +118,12 @@ class _Lowering:
         windows = [Def(col, over) for over, col in scope.windows.items()]
         clause = tree.args.get("group")
         sets = grouping_sets(clause, scope) if clause else [()]
-        expansions = [Def(col, expansion) for expansion, col in scope.expansions.items()]
-        if expansions and (len(expansions) > 1 or on or expansions[0].column in free_columns(*scope.windows)):
+        expansions = in_step([Def(col, series) for series, col in scope.expansions.items()])
+        expanded = {each.column for each in expansions}
+        grouped = expanded & free_columns(*chain.from_iterable(sets))
+        if expansions and (on or expanded & free_columns(*scope.windows) or 0 < len(grouped) < len(scope.expansions)):
             raise unsupported("this use of generate_series or unnest in a select list", "Call it in FROM.")
-        if expansions and expansions[0].column in free_columns(*chain.from_iterable(sets)):
+        if grouped:
             select, expansions = replace(select, input=reduce(_extended, expansions, rel)), []
         added = windows + expansions
         if clause or tree.args.get("having") or scope.aggregates:
@@ -175,11 +180,13 @@ class _Lowering:
             rel, named, order = self.table(tree, scope)
         else:
             if isinstance(tree, exp.Unnest) or isinstance(inner, exp.Anonymous | exp.Unnest):
-                expect(tree, "this", "expressions", "alias", "joins", "offset")
+                expect(tree, "this", "expressions", "alias", "joins", "offset", "ordinality")
                 function = inner or tree
-                select, tree = _table_function(function, scope), tree if tree.alias else function
+                numbered = bool(function.args.get("offset") or tree.args.get("ordinality"))
+                select, tree = _table_function(function, numbered, scope), tree if tree.alias else function
                 ordinal = function.args.get("offset")
-                names = ["", ordinal.name] if isinstance(ordinal, exp.Identifier) else [""] * len(select.outputs)
+                names = [""] * len(select.outputs)
+                names[-1] = ordinal.name if isinstance(ordinal, exp.Identifier) else ""
             else:
                 inner = tree if isinstance(tree, exp.Values) else inner
                 select, names = self.query(inner, scope), _output_names(inner)
@@ -232,8 +239,8 @@ class _Lowering:
 
 
 def _extended(rel: Rel, added: Def) -> Rel:
-    """The relation with a window's value, or with a row for each value of generate_series or unnest."""
-    if isinstance(added.value, Call):
+    """The relation with one more value, or with a row for each value of generate_series or unnest."""
+    if isinstance(added.value, Call) and added.value.name in ("generate_series", "unnest"):
         return join([rel, replace(series_of(added.value.name, added.value.args), column=added.column)])
     return Extend(rel, added)
 
@@ -308,16 +315,14 @@ def _values(rows: Sequence[Sequence[Expr]]) -> Select:
     return Select(Values(columns, constants), columns)
 
 
-def _table_function(tree: Tree, scope: Scope) -> Select:
+def _table_function(tree: Tree, numbered: bool, scope: Scope) -> Select:
     name = function_name(tree) if isinstance(tree, exp.Anonymous) else "unnest"
     args = tuple(lower(arg, scope) for arg in tree.expressions)
-    numbered = tree.args.get("offset")
     if name == "unnest" and len(args) == 1 and (items := array_items(args[0])):
         return _values([[item, Const(str(i), INT8)] if numbered else [item] for i, item in enumerate(items, 1)])
-    if numbered:
-        raise unsupported("WITH ORDINALITY on a computed array", "Write the values as ARRAY[...].")
-    series = series_of(name, args)
-    return Select(series, (series.column,))
+    expansion = expansion_of(name, args, numbered)
+    series = series_of(expansion.series.name, expansion.series.args)
+    return Select(series, tuple(expansion.values(series.column)))
 
 
 def _limit(tree: Tree, select: Select, scope: Scope) -> Select:

@@ -27,7 +27,7 @@ _TYPE_NAMES = {
     "DOUBLE": "float8",
     "CHAR": "bpchar",
     **{name.upper(): name for name in ("text", "varchar", "bpchar", "date", "time", "timestamp", "timestamptz")},
-    **{name.upper(): name for name in ("interval", "uuid", "jsonb")},
+    **{name.upper(): name for name in ("interval", "uuid", "json", "jsonb")},
 }
 _CLOCKS = (exp.CurrentDate, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _VALUES = (exp.Binary, exp.Unary, exp.Cast, exp.Case, exp.Anonymous, exp.Array, exp.AtTimeZone, *_CLOCKS)
@@ -156,7 +156,8 @@ def _lists_labels(node: Tree) -> bool:
 def _keeps_constant(node: Tree, kinds: FunctionKinds) -> bool:
     if isinstance(node, exp.Anonymous) and not is_call(node, "all"):
         name = function_name(node)
-        special = name in kinds.aggregate or name in kinds.set_returning or name in kinds.volatile
+        volatile = name in kinds.volatile and name != "clock_timestamp"
+        special = name in kinds.aggregate or name in kinds.set_returning or volatile or name == "enum_range"
         return not special and not _ABOUT_THE_SESSION.match(name)
     return isinstance(node, (*_VALUES, *_SPECIAL_CALLS, *_PARTS)) and not isinstance(node, exp.Dot)
 

@@ -20,7 +20,7 @@ def series_of(name: str, args: Sequence[Expr]) -> Series:
     if name == "unnest" and len(args) == 1 and is_array(args[0].type):
         return Series(Col(element_type(args[0].type)), tuple(args))
     if name != "generate_series":
-        raise unsupported(f"{name} with these arguments", "Rows can come from generate_series and unnest of one array.")
+        raise unsupported(f"{name} with these arguments", "The SQL reference lists the functions that give rows.")
     series = Series(Col(args[0].type.base), tuple(args))
     _check_steps(series)
     return series

@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from dpproxy.errors import unsupported
+from dpproxy.plan import moments
 from dpproxy.plan.functions import MAX_LITERAL, call, common_type, equal
 from dpproxy.plan.nodes import Case, Cast, Const, Expr
+from dpproxy.plan.ranges import constant_value
+from dpproxy.plan.series import array_items
 from dpproxy.plan.walk import cast_to
-from dpproxy.policy.types import DATE, FLOAT8, INT4, INTERVAL, TEXT, TIMESTAMPTZ
+from dpproxy.policy.types import DATE, FLOAT8, INT4, INTERVAL, NUMERIC, TEXT, TIMESTAMPTZ
 
 _INTERVAL_UNITS = {
     **{"years": "1 year", "months": "1 mon", "weeks": "7 days", "days": "1 day"},
     **{"hours": "01:00:00", "mins": "00:01:00", "secs": "00:00:01"},
 }
+_UTC = Const("UTC", TEXT)
 _DATE_FIELDS = {"YYYY": "1", "MM": "1", "DD": "1", "HH24": "0", "MI": "0", "SS": "0"}
 
 
@@ -43,7 +47,7 @@ def row_text(values: Sequence[Expr]) -> Expr:
     """A text that is the same for two rows exactly when DISTINCT takes them as the same."""
     parts: list[Expr] = []
     for value in values:
-        if value.type.name in ("interval", "jsonb", "opaque"):
+        if value.type.name in ("interval", "json", "jsonb", "opaque"):
             raise unsupported(f"DISTINCT of a row that holds {value.type.name}", "Cast that column to text.")
         text = cast_to(call("trim_scale", value) if value.type.name == "numeric" else value, TEXT)
         parts += [call("length", text), Const(":", TEXT), text]
@@ -143,17 +147,69 @@ def _count_nulls(*values: Expr) -> Expr:
     return reduce(lambda a, b: call("+", a, b), list[Expr](ones))
 
 
+def _count_values(*values: Expr) -> Expr:
+    """Of any values."""
+    return call("-", Const(str(len(values)), INT4), _count_nulls(*values))
+
+
+def _bucket(value: Expr, thresholds: Expr) -> Expr:
+    """With an array of ascending constants."""
+    ends = array_items(thresholds) or []
+    numbers = [constant_value(end) if isinstance(end, Const) else None for end in ends]
+    known = [number for number in numbers if number is not None]
+    if not ends or numbers != sorted(known):
+        raise unsupported("width_bucket with this array", "List numbers or dates as constants, in ascending order.")
+    whens = (call("is null", value), *(call("<", value, end) for end in ends))
+    return Case(whens, (Const(None, INT4), *(Const(str(n), INT4) for n in range(len(whens)))), INT4)
+
+
+def _time_zone(zone: Expr, moment: Expr) -> Expr:
+    """The zone may also be an interval, or a `CASE` of constants."""
+    if isinstance(zone, Case):
+        results = tuple(_time_zone(each, moment) for each in zone.results)
+        return Case(zone.whens, results, results[0].type)
+    if zone.type.name != "interval":
+        return call("timezone", zone, moment)
+    fields = moments.interval_fields(zone.value) if isinstance(zone, Const) else None
+    if not fields or fields[0] or fields[1]:
+        raise unsupported("a time zone that is this interval", "Give constant hours and minutes.")
+    if moment.type == TIMESTAMPTZ:
+        return call("+", call("timezone", _UTC, moment), zone)
+    return call("timezone", _UTC, call("-", moment, zone))
+
+
+def _labels(kind: Expr) -> Expr:
+    """Of one enum."""
+    if not kind.type.labels:
+        raise unsupported("enum_range of this type")
+    return call("array", *(Const(label, kind.type) for label in kind.type.labels))
+
+
+def _to_number(text: Expr, pattern: Expr) -> Expr:
+    """With a literal format of `9`, `0` and one `.`. NULL for a text that is no plain number or does not fit."""
+    found = re.fullmatch(r"([09]{1,99})(?:\.([09]{1,99}))?", _literal_format("to_number", pattern))
+    if not found:
+        raise unsupported("to_number with this format", "Remove other characters with replace, then cast to numeric.")
+    fraction = f"(?:\\.[0-9]{{1,{len(found[2])}}})?" if found[2] else ""
+    return Cast(call("substring", text, Const(f"^-?[0-9]{{1,{len(found[1])}}}{fraction}$", TEXT)), NUMERIC)
+
+
 # By name and number of arguments; None is any number. Each docstring is the spelling's entry in the reference.
 SPELLINGS: dict[tuple[str, int | None], Callable[..., Expr]] = {
     ("age", 2): _age,
+    ("enum_range", 1): _labels,
     ("format", None): _format,
     ("jsonb_extract_path", 2): _path_step,
     ("jsonb_extract_path_text", 2): _path_text,
     ("make_interval", None): _make_interval,
     ("make_timestamp", 6): _make_timestamp,
+    ("num_nonnulls", None): _count_values,
     ("num_nulls", None): _count_nulls,
     ("overlaps", 4): _overlaps,
     ("overlay", None): _overlay,
+    ("timezone", 2): _time_zone,
     ("to_date", 2): _to_date,
+    ("to_number", 2): _to_number,
     ("to_timestamp", 2): _to_timestamp,
+    ("width_bucket", 2): _bucket,
 }

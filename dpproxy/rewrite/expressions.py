@@ -8,8 +8,10 @@ from enum import Enum, auto
 from dpproxy.errors import past_limit, unsupported
 from dpproxy.plan import moments
 from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS
-from dpproxy.plan.functions import COMPARISONS, VARIADIC, find_form, is_array
+from dpproxy.plan.documents import BUILDERS, COLLECTORS
+from dpproxy.plan.functions import COMPARISONS, VARIADIC, call, find_form, is_array, not_null
 from dpproxy.plan.nodes import (
+    TRUE,
     Agg,
     Among,
     Bound,
@@ -55,6 +57,9 @@ class ExpressionPrinter:
                 return names[expr]
             case Const():
                 return f"{literal(expr.value)}::{expr.type.base.sql}"
+            case Call() if expr.name in BUILDERS:
+                self._check_document(expr.name)
+                return f"{expr.name}({', '.join(self.sql(arg, names) for arg in expr.args)})"
             case Call():
                 return self._variadic(expr, names) if expr.name in VARIADIC else self._call(expr, names)
             case Cast():
@@ -94,6 +99,9 @@ class ExpressionPrinter:
             return "(0 * count(*))::float8"
         if agg.name in COLLECTING and self.mode is Mode.PRIVATE:
             raise unsupported(f"{agg.name} as a window function beside private rows", "Compute it with GROUP BY.")
+        if agg.name.endswith("object_agg") and self.mode is Mode.TOTAL:
+            # Noise can show a NULL group that has no rows, and a NULL key would raise.
+            agg = replace(agg, filter=call("and", not_null(agg.args[0]), agg.filter or TRUE))
         operands = [self.operand(arg, names) for arg in agg.args]
         finish: Callable[[str], str] = str
         ties = ""
@@ -125,6 +133,8 @@ class ExpressionPrinter:
         Guarantees: it cannot pass PostgreSQL's largest value and raise, as both the number and the length of its items
         are limited. It does not depend on the order of the rows, as items that tie have the same text.
         """
+        if agg.name in COLLECTORS:
+            self._check_document(agg.name)
         x, delimiters = self.operand(agg.args[0], names), agg.args[1:]
         if not all(isinstance(each, Const) and len(each.value or "") <= 50 for each in delimiters):
             raise unsupported("string_agg without a short constant delimiter", "Write the delimiter as a literal.")
@@ -164,6 +174,10 @@ class ExpressionPrinter:
             extent += f" EXCLUDE {frame.exclude}" if frame.exclude else ""
         partition = f"PARTITION BY {', '.join(self.sql(p, names) for p in over.partition)}" if over.partition else ""
         return self.aggregate(over.call, names, f" OVER ({partition}{order}{extent})")
+
+    def _check_document(self, name: str) -> None:
+        if self.mode is Mode.PRIVATE:
+            raise unsupported(f"{name} below a release", "Aggregate across people first, then build the JSON.")
 
     def _bound(self, bound: Bound) -> str:
         if bound.offset is None:

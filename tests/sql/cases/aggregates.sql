@@ -91,3 +91,13 @@ select count(*) from orders having count(*) > 1000000;
 select distinct count(*) > 100 from orders group by status;
 -- name: count_of_subquery_rows
 with big as (select customer_id, null::int as nothing from orders where total > 300) select count(b.*), count(*) from customers c left join big b on b.customer_id = c.id;
+-- name: sums_of_squares
+select regr_sxx(income, age), regr_sxy(income, age), regr_syy(income, age) from customers;
+-- name: json_of_release
+select jsonb_object_agg(status, n), json_agg(json_build_object('status', status, 'n', n) order by status) from (select status, count(*) n from orders group by 1) t;
+-- name: json_of_released_rows
+select json_agg(t order by status), jsonb_agg(to_jsonb(t) order by n) from (select status, count(*) n from orders group by 1) t;
+-- name: json_of_each_released_row
+select row_to_json(t), jsonb_build_array(status, n) from (select status, count(*) n from orders group by 1) t;
+-- name: json_or_an_empty_list
+select coalesce(json_agg(status), '[]') from (select distinct status from orders where status = 'none') t;

@@ -70,3 +70,32 @@ select sum(extract(hour from placed at time zone 'Asia/Tokyo')), sum(length(subs
 -- name: arrays
 select count(*) filter (where array[status, channel] @> array['web']), count(*) filter (where array[status] && '{paid,open}'),
 sum(length(array_to_string(array[status, channel], ','))), count(*) filter (where status in (channel, 'paid')) from orders;
+-- name: buckets_from_an_array
+select width_bucket(total, array[10, 50, 100]::numeric[]), count(*) from orders group by 1;
+-- name: constant_ranges
+select count(*) filter (where age <@ int4range(20, 30)), count(*) filter (where not '(40,)'::int4range @> age),
+       count(*) filter (where tstzrange('2023-02-01', '2023-03-01', '[]') @> joined) from customers;
+-- name: ranges_from_rows
+select lo, count(*) from customers join (values (18, 30), (30, null)) b(lo, hi) on age <@ int4range(lo, hi) group by 1;
+-- name: range_names_its_days
+select count(customer_id) from visits where at <@ tstzrange('2026-03-02', '2026-03-04');
+-- name: contained_by
+select count(*) from customers where '{"plan": "paid"}' <@ profile and array[region] <@ array['alps', 'bay'];
+-- name: null_tests_of_rows
+select (age, income) is null, (age, income) is not null, not (age, income) is null, num_nonnulls(age, income), count(*) from customers group by 1, 2, 3, 4;
+-- name: zone_as_an_interval
+select extract(hour from joined at time zone interval '-05:30'), count(*) from customers group by 1;
+-- name: zone_as_an_interval_from_local_time
+select extract(hour from shipped at time zone interval '3 hours'), count(*) from orders group by 1;
+-- name: zone_by_region
+select extract(hour from joined at time zone case region when 'alps' then 'Europe/Zurich' else 'UTC' end), count(*) from customers group by 1;
+-- name: labels_of_an_enum
+select t, count(c.id) from unnest(enum_range(null::tier)) t left join customers c on c.tier = t group by 1;
+-- name: number_from_text
+select sum(to_number(substr(surname, 8), '9999')), sum(to_number((age - 50) || '.25', '99.99')) from customers;
+-- name: letters_and_hashes
+select chr(65 + age / 20), count(*) filter (where hashtext(surname) % 2 = 0) from customers group by 1;
+-- name: clock_timestamp
+select count(*) from customers where joined < clock_timestamp();
+-- name: slices
+select (array_agg(status order by n desc))[:2], array_remove((array_agg(status order by n))[2:], 'paid') from (select status, count(*) n from orders group by 1) t;

@@ -105,7 +105,7 @@ select count(*) from customers where surname::inet is null;
 select count(*) from customers where ctid = '(0,1)';
 -- name: whole_row 0A000 Name the columns
 select count(*) from customers c where c::text like '%example%';
--- name: function_written_as_column 0A000 Name the columns
+-- name: function_written_as_column 0A000 below a release
 select count(*) from customers c where c.to_jsonb ? 'email';
 -- name: tablesample 0A000 SAMPLE
 select count(*) from customers tablesample bernoulli (10);
@@ -141,8 +141,6 @@ select count(*) into copied from orders;
 select count(*) from customers, generate_series(1, 2000000);
 -- name: many_grouping_sets 54000 Ask for fewer
 select count(*) from customers group by cube (tier, active, age, city, code, region, score);
--- name: json_of_release 42501 GROUP BY with count
-select jsonb_object_agg(status, n), json_agg(json_build_object('status', status, 'n', n) order by status) from (select status, count(*) n from orders group by 1) t;
 -- name: public_rows_that_have_people 42501 SELECT DISTINCT
 select name from regions r where exists (select from customers where region = r.name);
 -- name: public_rows_in_private_values 42501 SELECT DISTINCT
@@ -167,3 +165,9 @@ select count(*) from customers c join orders o on o.id = (select max(id) from or
 select count(*) from (select lag(id, 1, 7) over (partition by customer_id order by id) earlier from orders) t join order_lines on order_id = earlier;
 -- name: quartiles_of_people 42501 cut at percentile_cont
 select q, count(*) from (select ntile(4) over (order by income) q from customers) t group by 1;
+-- name: json_below_a_release 0A000 Aggregate across people first
+select count(jsonb_build_object('age', age)) from customers;
+-- name: json_within_a_person 0A000 Aggregate across people first
+select count(j) from (select jsonb_agg(total) j from orders group by customer_id) t;
+-- name: json_of_people 42501 individual people
+select row_to_json(c) from customers c;

@@ -358,3 +358,19 @@ select avg(o.total) from customers c, orders o where o.id = (select min(id) from
 select category, count(distinct p.id), max(price), sum(quantity) from products p left join order_lines on product_id = p.id and p.id < 9 group by 1;
 -- name: public_side_counted_without_keys
 select count(distinct r.name), count(c.id) from regions r left join customers c on c.region = r.name;
+-- name: unpivot_in_the_select_list
+select unnest(array['all', 'aged', 'none']) k, unnest(array[count(*), count(age)]) v from customers;
+-- name: unpivot_in_from
+select k, v from (select count(*) a, count(age) b from customers) t, unnest(array['a', 'b'], array[a, b]) x(k, v);
+-- name: unpivot_below_a_release
+select k, avg(v) from (select unnest(array['age', 'income']) k, unnest(array[age, income]) v from customers) t group by 1;
+-- name: split_into_rows selects
+select w, n, count(*) from customers, regexp_split_to_table(city, 'r') with ordinality x(w, n) group by 1, 2;
+-- name: split_in_the_select_list selects
+select string_to_table(city, 'r'), count(*) from customers group by 1;
+-- name: keys_of_json selects
+select k, count(*) from customers, jsonb_object_keys(profile) k group by 1;
+-- name: members_of_json selects
+select e.key, e.value, count(*) from customers cross join lateral jsonb_each_text(profile) e group by 1, 2;
+-- name: elements_of_json selects
+select value, count(*) from customers, jsonb_array_elements_text(case when active then '["a", 1, null]'::jsonb else '[]' end) group by 1;
