@@ -18,9 +18,8 @@ def in_constant_range(value: Expr, printed: str | None) -> Expr:
     if not found or not (value.type.is_number or value.type.family == "moment"):
         raise unsupported("@> or <@ with this constant", "Compare the value with the two ends.")
     opening, low, high, closing = found.groups()
-    return in_range(
-        value, *(Const(end or None, value.type.base) for end in (low, high)), Const(opening + closing, TEXT)
-    )
+    kind = value.type.base
+    return in_range(value, Const(low or None, kind), Const(high or None, kind), Const(opening + closing, TEXT))
 
 
 def in_range(value: Expr, low: Expr, high: Expr, brackets: Expr = _BRACKETS) -> Expr:

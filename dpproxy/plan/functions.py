@@ -256,9 +256,8 @@ def _arrays() -> Iterator[Form]:
 
     yield form("subscript(array, int4) element", plain="(({0})[{1}])")
     yield form("slice(array, int4, int4) same", plain="(({0})[{1}:{2}])")
-    yield form(
-        "array_remove(array, any) same", "CASE WHEN coalesce(array_ndims({0}), 1) = 1 THEN array_remove({0}, {1}) END"
-    )
+    removed = "CASE WHEN coalesce(array_ndims({0}), 1) = 1 THEN array_remove({0}, {1}) END"
+    yield from (form(f"array_remove({kind}[], {kind}) same", removed) for kind in ("text", "int4"))
     yield form("cardinality(array) int4")
     yield form("array_length(array, int4) int4")
     yield form("array_position(array, any) int4", "CASE WHEN array_ndims({0}) = 1 THEN array_position({0}, {1}) END")

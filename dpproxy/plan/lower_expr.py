@@ -260,9 +260,9 @@ def _function(tree: exp.Anonymous, scope: Scope) -> Expr:
         return _array_of(scope.subquery(tree.expressions[0]))
     if name == "make_interval" and all(isinstance(arg, exp.Kwarg) for arg in tree.expressions):
         return named_interval({arg.this.name: lower(arg.expression, scope) for arg in tree.expressions})
-    if name in ("row_to_json", "to_json", "to_jsonb") and len(tree.expressions) == 1:
-        if document := lower_row_document(name, tree.expressions[0], scope):
-            return document
+    takes_row = name in ("row_to_json", "to_json", "to_jsonb") and len(tree.expressions) == 1
+    if takes_row and (document := lower_row_document(name, tree.expressions[0], scope)):
+        return document
     args = tuple(lower(arg, scope) for arg in tree.expressions)
     if name == "grouping":
         return scope.groupings.setdefault(args, Col(INT4))

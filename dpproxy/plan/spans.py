@@ -92,8 +92,8 @@ def _traced(target: Expr, subject: Expr, span: Range, zone: tzinfo | None) -> Ra
             return _traced(target, arg, untruncated(span, unit, local) if local else Range(span.low), zone)
         case Call("extract" | "date_part", (Const("epoch"), arg)) if arg.type.family == "moment":
             return _traced(target, arg, span, zone)
-        case Call("+" | "-" as name, (arg, Const(step, Type("interval")))) if arg.type.family == "moment":
-            if (fields := moments.interval_fields(step)) and not fields[0]:
+        case Call("+" | "-" as name, (arg, Const(shift, Type("interval")))) if arg.type.family == "moment":
+            if (fields := moments.interval_fields(shift)) and not fields[0]:
                 moved = (fields[1] * DAY + fields[2]) * (1 if name == "+" else -1)
                 # A day is not 24 hours when the clocks change.
                 slack = 7200 if fields[1] and arg.type.name == "timestamptz" else 0

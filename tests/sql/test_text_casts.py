@@ -52,7 +52,7 @@ def test_spellings(postgres, kind):
     total = cast(Operand("given", TEXT), Type(kind))
     with postgres.connect(postgres.create_database(_ATTEMPT)) as server:
         found = server.execute(
-            f"SELECT given, ({total})::text, attempt(given, %s) FROM unnest(%s::text[]) given WHERE {total} IS NOT NULL",
+            f"SELECT given, ({total})::text, attempt(given, %s) FROM unnest(%s::text[]) given WHERE {total} NOTNULL",
             [kind, [*usual, *generate(random.Random(0))]],
         ).fetchall()
     assert not [row for row in found if row[1] != row[2]]

@@ -43,7 +43,7 @@ LITERALS = {
 }
 _ATTEMPT = """
 CREATE FUNCTION attempt(query text, OUT answer text) LANGUAGE plpgsql AS $$
-BEGIN EXECUTE query INTO answer; EXCEPTION WHEN data_exception THEN answer = NULL; END $$"""
+BEGIN EXECUTE query INTO answer; EXCEPTION WHEN data_exception OR program_limit_exceeded THEN answer = NULL; END $$"""
 
 
 @pytest.fixture(scope="module")

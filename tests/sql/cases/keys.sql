@@ -218,6 +218,6 @@ select concat(code, '|'), (age / 10)::numeric(4, 1)::text, count(*) from custome
 -- name: days_of_a_shifted_clock
 select count(customer_id) from visits where at - interval '5 hours' >= '2026-03-02' and at - interval '5 hours' < '2026-03-03';
 -- name: days_of_an_epoch_range
-select date_trunc('hour', at), count(customer_id) from visits where extract(epoch from at) >= 1772409600 and extract(epoch from at) < 1772496000 group by 1;
+select floor(extract(epoch from at) / 3600), count(customer_id) from visits where extract(epoch from at) >= 1772409600 and extract(epoch from at) < 1772496000 group by 1;
 -- name: date_from_its_parts
 select (extract(year from placed) || '-' || extract(month from placed) || '-1')::date, count(*) from orders group by 1;
