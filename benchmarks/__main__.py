@@ -15,13 +15,14 @@ from pathlib import Path
 
 from benchmarks import plot
 from benchmarks.bench import Bench
-from benchmarks.parts import accuracy, growth, latency, operation, speed, timing
+from benchmarks.parts import accuracy, bounds, growth, latency, operation, speed, timing
 from benchmarks.peers.process import PEERS, running_worker
 from benchmarks.postgres import Postgres, running_postgres
 from benchmarks.results import Results
 
 PARTS = {
     "accuracy": accuracy,
+    "bounds": bounds,
     "speed": speed,
     "latency": latency,
     "growth": growth,

@@ -21,14 +21,14 @@ _LARGEST_COUNT, _LARGEST_SUM = 32, 130  # as powers of two
 
 # These affect accuracy alone. docs/benchmarks.md says how they were chosen.
 _CENSUS_SHARE = Fraction(2, 100)
-_LEAST_SHARE, _MOST_SHARE = Fraction(6, 100), Fraction(40, 100)
-_EVIDENCE = 220  # the bound gets the epsilon that makes people * epsilon reach this
-_TAIL = 4.5  # a bound x times too large is about x^-_TAIL times as likely
+_LEAST_SHARE, _MOST_SHARE = Fraction(10, 100), Fraction(33, 100)
+_EVIDENCE = 180  # the bound gets the epsilon that makes people * epsilon reach this
+_TAIL = 5  # a bound x times too large is about x^-_TAIL times as likely
 _STEEPEST = 0.2
-_PROBE_SHARE, _SHALLOWEST_PROBE, _DEEPEST_PROBE = Fraction(1, 4), 6, 10
-_USUAL_GROWTH = 2.0  # buckets for each factor of e fewer people
+_PROBE_SHARE, _SHALLOWEST_PROBE, _DEEPEST_PROBE = Fraction(1, 4), 6, 25
+_USUAL_GROWTH, _LIGHT_GROWTH, _MOST_GROWTH = 1.0, 1.5, 5.0  # buckets for each factor of e fewer people
 _NOTICEABLE = Fraction(1, 500)
-_TRUST, _MOST_STRETCH = 0.6, 3 * BUCKETS_PER_DOUBLING
+_TRUST, _MOST_STRETCH = 0.8, 3 * BUCKETS_PER_DOUBLING
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,10 @@ def find_bound(
     if hidden > math.log(2) and depth > _SHALLOWEST_PROBE:
         left -= for_bound * _PROBE_SHARE
         lower = _choose_bucket(noise, people, scale, largest, depth * findable / crowd, for_bound * _PROBE_SHARE)
-        growth = growth if lower is None else _TRUST * max(bucket - lower, 0) / math.log(depth)
+        if lower is not None:
+            # Chance alone explains a little growth, and a great deal more often means that the first pick was too high.
+            seen = (bucket - lower) / math.log(depth)
+            growth = min(_TRUST * max(seen - _LIGHT_GROWTH, 0), _MOST_GROWTH)
     bucket += min(round(growth * hidden), _MOST_STRETCH)
     return Clipping(edge(bucket, scale), scale, left)
 
