@@ -27,7 +27,7 @@ _TAIL = 5  # a bound x times too large is about x^-_TAIL times as likely
 _STEEPEST = 0.2
 _PROBE_SHARE, _SHALLOWEST_PROBE, _DEEPEST_PROBE = Fraction(1, 4), 6, 25
 _USUAL_GROWTH, _LIGHT_GROWTH, _MOST_GROWTH = 1.0, 1.5, 5.0  # buckets for each factor of e fewer people
-_NOTICEABLE = Fraction(1, 500)
+_NOTICEABLE, _QUICK_ROWS = 1 / 500, 100_000
 _TRUST, _MOST_STRETCH = 0.8, 3 * BUCKETS_PER_DOUBLING
 
 
@@ -125,13 +125,15 @@ def find_bound(
 
 
 def is_noisy(noise: Noise, norms: Mapping[int, int], clipping: Clipping, groups: int, epsilon: Fraction) -> bool:
-    """Whether the noise under this clipping will be a noticeable part of an average group's total.
+    """Whether the noise under this clipping will be a noticeable part of an average group's count of rows.
 
+    The remedy is to read the rows again, so more noise is put up with where they are many.
     Requires: `norms` is as for `find_bound`. Guarantees: epsilon-DP, as it is one clipped sum over all groups.
     """
     weighted = sum(clipping.weight(bucket) * total for bucket, total in norms.items())
     [total] = noise.add([weighted], clipping.bound * WEIGHT_UNIT, epsilon)
-    return groups * clipping.bound * WEIGHT_UNIT / clipping.epsilon > _NOTICEABLE * total
+    rows = total / WEIGHT_UNIT
+    return groups * clipping.bound / clipping.epsilon > _NOTICEABLE * rows * math.sqrt(max(rows / _QUICK_ROWS, 1))
 
 
 @cache

@@ -61,8 +61,11 @@ class Contribution:
         if self.in_steps and one_row:
             return f"CASE WHEN {f} THEN {self._steps} END"
         if self.in_steps:
-            parts = (f"COALESCE({self._float_sum} FILTER (WHERE {v} {side} 0 AND {f}), 0)" for side in "><")
-            return " - ".join(f"LEAST({part}, {_EXACT_IN_FLOAT})::int8" for part in parts)
+            size, negative = (
+                f"LEAST(COALESCE({self._float_sum} FILTER (WHERE {kept}), 0), {_EXACT_IN_FLOAT})::int8"
+                for kept in (f, f"{v} < 0 AND {f}")
+            )
+            return f"{size} - 2 * {negative}"
         if one_row:
             value = f"CASE WHEN {f} THEN {v if measure.kind == 'sum' else f'({v} IS NOT NULL)::int4'} END"
         else:

@@ -41,7 +41,9 @@ def one_pass_sql(rows: PrivateRows, groups: Sequence[Row]) -> str:
     by_mask = spread and len(parts) == 1 and parts[0].measure.kind == "people" and len(groups) <= _MASK_BITS
     totals = _people_by_mask(rows, groups) if by_mask else _totals_by_cell(rows, groups, spread)
     cells = f"concat_ws(' ', b, trunc(s * {_to_steps(parts)}), trunc(a * {_to_steps(parts)}))"
-    return f"SELECT g, m, string_agg({cells}, ' ') FROM {totals} WHERE b IS NOT NULL AND a > 0 GROUP BY g, m"
+    # As a test of its own, b would be pushed down and computed twice for each person.
+    counted = "CASE WHEN a > 0 THEN b END IS NOT NULL"
+    return f"SELECT g, m, string_agg({cells}, ' ') FROM {totals} WHERE {counted} GROUP BY g, m"
 
 
 def norms_sql(rows: PrivateRows) -> str:
