@@ -17,7 +17,7 @@ from dpproxy.rewrite.printer import Row
 
 LAPLACE_95 = math.log(20)
 _SIGNIFICANT = 10
-_NEXT_TO_NONE = Fraction(1, 20)
+_FEW_ROWS, _FEW_PEOPLE = Fraction(1, 20), Fraction(1, 10)
 Number = Fraction | float
 Formula = Callable[..., Number | None]
 
@@ -85,11 +85,11 @@ def estimate(
     values = [each.values[group] for each in statistics]
     if len(values) == 1:
         return values[0], None if statistics[0].vague else LAPLACE_95 * float(statistics[0].noise)
-    # With no bound, a sum says only how many people contribute. The formula holds if that is next to none.
-    if any(
-        s.vague and abs(v) + LAPLACE_95 * s.noise > values[0] * _NEXT_TO_NONE
-        for s, v in zip(statistics, values, strict=True)
-    ):
+    # With no bound, a sum says only how many people contribute. The formula holds if that is next to none, beside the
+    # rows and beside the fewest people that could have them.
+    people = max(values[0] / statistics[0].bound, Fraction(statistics[0].fewest_people))
+    few = min(values[0] * _FEW_ROWS, people * _FEW_PEOPLE)
+    if any(s.vague and abs(v) + LAPLACE_95 * s.noise > few for s, v in zip(statistics, values, strict=True)):
         return None
     if values[0] < max(LAPLACE_95 * statistics[0].noise, 0.5) or (value := formula(*values)) is None:
         return None

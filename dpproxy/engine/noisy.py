@@ -37,7 +37,7 @@ class NoisyRelease:
         data["groups"] = list(map(tuple, data["groups"]))
         for name, each in data["sums"].items():
             amounts = {key: Fraction(each[key]) for key in ("noise", "bound", "shift")}
-            data["sums"][name] = NoisySums(list(map(Fraction, each["values"])), vague=each["vague"], **amounts)
+            data["sums"][name] = NoisySums(**each | amounts | {"values": list(map(Fraction, each["values"]))})
         return NoisyRelease(**data)
 
     @property

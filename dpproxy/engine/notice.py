@@ -61,7 +61,10 @@ def _round(value: float) -> str:
 def _warnings(
     plan: Plan, releases: Mapping[str, NoisyRelease], found: Sequence[Spread], settings: Settings
 ) -> Iterator[str]:
-    if any(spread.is_vague for spread in found):
+    vague = [spread for spread in found if spread.is_vague]
+    if any(spread.cells for spread in vague):
+        yield "Few people or none differ from the rest, and a mean or a spread may miss those who do"
+    if not all(spread.cells for spread in vague):
         yield f"Noise swamps this answer: few people or none contribute, so a total may be far too small; {_ADVICE}"
     elif any(s.cells and median(margin - _SWAMPED * abs(value) for value, margin in s.cells) > 0.5 for s in found):
         yield f"Noise swamps this answer; {_ADVICE}"

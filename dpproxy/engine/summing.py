@@ -64,10 +64,7 @@ class Summer:
 
         def noisy(measure: Measure) -> NoisySums:
             sums = sum_clipped(self.noise, weighted[measure.name], clippings[measure.name])
-            # It takes many people to find a centre. If no bound is found around it, nearly all of them are at it.
-            return replace(
-                sums, shift=measure.shift, vague=sums.vague and not (measure.shift and measure.bound is None)
-            )
+            return replace(sums, shift=measure.shift)
 
         return await asyncio.to_thread(lambda: {m.name: noisy(m) for m in measures if m.name in clippings})
 

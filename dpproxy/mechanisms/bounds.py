@@ -5,7 +5,7 @@ People are sorted into buckets by their norm: the total size of what they contri
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
 
@@ -41,6 +41,8 @@ class NoisySums:
     """Too few people to find a bound, so the values may be far too small."""
     shift: Fraction = Fraction(0)
     """What was subtracted from each row's value."""
+    fewest_people: int = 0
+    """The low end of a noisy count of the people in all groups, if one was taken."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Clipping:
     scale: int
     epsilon: Fraction
     vague: bool = False
+    fewest_people: int = 0
 
     def weight(self, bucket: int) -> int:
         """What a person of this bucket is multiplied by. Guarantees: weight * edge <= bound * WEIGHT_UNIT."""
@@ -73,7 +76,7 @@ def edge(bucket: int, scale: int) -> int:
 
 def sum_within(noise: Noise, totals: Sequence[int], scale: int, bound: Fraction, epsilon: Fraction) -> NoisySums:
     """Requires: each person's norm is at most `bound`. Guarantees: epsilon-DP."""
-    return _noisy(noise, totals, math.ceil(bound * 10**scale), 10**scale, epsilon, vague=False)
+    return _noisy(noise, totals, math.ceil(bound * 10**scale), 10**scale, epsilon)
 
 
 def sum_clipped(noise: Noise, weighted: Sequence[int], clipping: Clipping) -> NoisySums:
@@ -83,7 +86,8 @@ def sum_clipped(noise: Noise, weighted: Sequence[int], clipping: Clipping) -> No
     the noise is in.
     """
     unit = 10**clipping.scale * WEIGHT_UNIT
-    return _noisy(noise, weighted, clipping.bound * WEIGHT_UNIT, unit, clipping.epsilon, clipping.vague)
+    sums = _noisy(noise, weighted, clipping.bound * WEIGHT_UNIT, unit, clipping.epsilon)
+    return replace(sums, vague=clipping.vague, fewest_people=clipping.fewest_people)
 
 
 def find_bound(
@@ -121,7 +125,7 @@ def find_bound(
             seen = (bucket - lower) / math.log(depth)
             growth = min(_TRUST * max(seen - _LIGHT_GROWTH, 0), _MOST_GROWTH)
     bucket += min(round(growth * hidden), _MOST_STRETCH)
-    return Clipping(edge(bucket, scale), scale, left)
+    return Clipping(edge(bucket, scale), scale, left, fewest_people=max(int(crowd - 3 / for_census), 0))
 
 
 def is_noisy(noise: Noise, norms: Mapping[int, int], clipping: Clipping, groups: int, epsilon: Fraction) -> bool:
@@ -169,8 +173,6 @@ def _choose_bucket(
     return int(buckets[chosen]) if chosen < len(buckets) else None
 
 
-def _noisy(
-    noise: Noise, totals: Sequence[int], sensitivity: int, unit: int, epsilon: Fraction, vague: bool
-) -> NoisySums:
+def _noisy(noise: Noise, totals: Sequence[int], sensitivity: int, unit: int, epsilon: Fraction) -> NoisySums:
     values = [Fraction(value, unit) for value in noise.add(totals, sensitivity, epsilon)]
-    return NoisySums(values, laplace_scale(sensitivity, epsilon) / unit, Fraction(sensitivity, unit), vague)
+    return NoisySums(values, laplace_scale(sensitivity, epsilon) / unit, Fraction(sensitivity, unit))

@@ -1,9 +1,11 @@
 """Means and spreads of values that lie far from zero, with no declared range."""
 
 import statistics
+from dataclasses import replace
 
 import pytest
 
+from dpproxy.engine import summing
 from tests.support.noise import NoNoise, seeded
 from tests.support.proxy import value
 
@@ -33,13 +35,35 @@ def test_distance_from_zero_costs_little(shop, sql, most):
     "aggregate", [f"avg({FAR})", f"var_samp({FAR})", f"corr({FAR}, id)", f"regr_intercept({FAR}, id)"]
 )
 def test_the_centre_is_added_back(shop, aggregate, monkeypatch):
-    monkeypatch.setattr("dpproxy.engine.summing.is_noisy", lambda *_: True)
+    monkeypatch.setattr(summing, "is_noisy", lambda *_: True)
     shop.new_noise, sql = NoNoise, f"SELECT {aggregate}::float8 FROM orders GROUP BY status ORDER BY status"
     with shop.connect(fresh="on", epsilon=10**6) as session, shop.plain() as plain:
         found, truth = ([row[0] for row in each.execute(sql)] for each in (session, plain))
     assert found == pytest.approx(truth, rel=1e-6)
 
 
-def test_a_value_that_everyone_shares_is_its_own_mean(shop):
-    with shop.connect(fresh="on", epsilon=5) as session:
-        assert float(value(session, "SELECT avg(total * 0 + 250) FROM orders")) == pytest.approx(250, abs=0.01)
+@pytest.mark.parametrize("shared", [0, 250])
+def test_a_value_that_everyone_shares_is_its_own_mean(shop, shared):
+    shop.new_noise = seeded(0)
+    with shop.connect(fresh="on") as session:
+        means = [float(value(session, f"SELECT avg(total * 0 + {shared}) FROM orders")) for _ in range(5)]
+    assert means == pytest.approx([shared] * 5, abs=0.01)
+    assert "Few people or none differ" in "".join(session.notices)
+    assert "few people or none contribute" not in "".join(session.notices)
+
+
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("rows", ["customers", "customers, generate_series(1, 100)"])
+def test_a_mean_is_null_if_many_people_differ_and_no_bound_is_found(shop, rows, centred, monkeypatch):
+    find_bound = summing.find_bound
+
+    def gives_up_on_sums(noise, norms, scale, is_count, groups, epsilon):
+        found = find_bound(noise, norms, scale, is_count, groups, epsilon)
+        return found if is_count else replace(found, bound=10**scale, vague=True)
+
+    monkeypatch.setattr(summing, "find_bound", gives_up_on_sums)
+    monkeypatch.setattr(summing, "is_noisy", lambda *_: centred)
+    with shop.connect(fresh="on") as session:
+        assert (
+            value(session, f"SELECT avg(CASE WHEN id % 5 = 0 THEN 1000 + id ELSE 100 + 0 * id END) FROM {rows}") is None
+        )
