@@ -58,4 +58,4 @@ def window_type(name: str, args: Sequence[Type]) -> Type:
 
 def has_months(value: Expr) -> bool:
     """Whether the value is an interval that counts years and months, which sums and keys would turn into days."""
-    return value.type == INTERVAL and any(isinstance(node, Call) and node.name == "age" for node in walk(value))
+    return value.type.base == INTERVAL and any(isinstance(node, Call) and node.name == "age" for node in walk(value))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dpproxy.errors import unsupported
-from dpproxy.plan.functions import call, is_array
+from dpproxy.plan.functions import call
 from dpproxy.plan.nodes import Call, Col, Const, Def, Expr, define
 from dpproxy.plan.series import array_items, series_of
 from dpproxy.plan.walk import cast_to
@@ -35,7 +35,8 @@ def expansion_of(name: str, args: Sequence[Expr], numbered: bool = False) -> Exp
             call("jsonb_array_length", *args), lambda n: [call(_ELEMENTS[name], *args, call("-", n, _ONE))], numbered
         )
     if name == "unnest" and (numbered or len(args) > 1):
-        return _by_position(_longest(args), lambda n: [call("subscript", array, n) for array in args], numbered)
+        lists = [array if array_items(array) is not None else call("flattened", array) for array in args]
+        return _by_position(_longest(args), lambda n: [call("subscript", each, n) for each in lists], numbered)
     if numbered:
         raise unsupported(f"{name} WITH ORDINALITY", "Number its rows with row_number().")
     if name in _MEMBERS:
@@ -64,9 +65,6 @@ def _by_position(length: Expr, values: Callable[[Col], list[Expr]], numbered: bo
 
 def _longest(arrays: Sequence[Expr]) -> Expr:
     written = [array_items(array) for array in arrays]
-    for array, items in zip(arrays, written, strict=True):
-        if not is_array(array.type) or (isinstance(array, Const) and array.value and items is None):
-            raise unsupported("unnest of this array beside another, or WITH ORDINALITY", "Use plain lists.")
     if None in written:
         return call("greatest", *(call("cardinality", array) for array in arrays))
     return Const(str(max(len(items or ()) for items in written)), INT4)

@@ -258,6 +258,8 @@ def _arrays() -> Iterator[Form]:
     yield form("slice(array, int4, int4) same", plain="(({0})[{1}:{2}])")
     removed = "CASE WHEN coalesce(array_ndims({0}), 1) = 1 THEN array_remove({0}, {1}) END"
     yield from (form(f"array_remove({kind}[], {kind}) same", removed) for kind in ("text", "int4"))
+    flat = "CASE WHEN array_ndims({0}) > 1 OR array_lower({0}, 1) <> 1 THEN ARRAY(SELECT unnest({0})) ELSE {0} END"
+    yield form("flattened(array) same", plain=flat)
     yield form("cardinality(array) int4")
     yield form("array_length(array, int4) int4")
     yield form("array_position(array, any) int4", "CASE WHEN array_ndims({0}) = 1 THEN array_position({0}, {1}) END")

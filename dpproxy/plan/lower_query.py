@@ -24,6 +24,7 @@ from dpproxy.plan.nodes import (
     Expr,
     Extend,
     FullJoin,
+    InList,
     Join,
     LeftJoin,
     Limit,
@@ -222,11 +223,12 @@ class _Lowering:
     def check_size(self, select: Select) -> None:
         """Inlining can multiply a statement's size, so it is measured after each query."""
         level: list[Node] = [select]
-        size = depth = tables = 0
+        size = depth = tables = text = 0
         while level:
             size, depth = size + len(level), depth + 1
             tables += sum(isinstance(node, Scan) for node in level)
-            if size > MAX_NODES or depth > 2 * self.limits.nesting:
+            text += sum(len(value or "") for node in level for value in _constants(node))
+            if size > MAX_NODES or depth > 2 * self.limits.nesting or text > 16 * self.limits.statement_bytes:
                 raise past_limit("the statement is too large once its subqueries are written out", "Simplify it.")
             level = [child for node in level for child in children(node)]
         if tables > self.limits.joins:
@@ -342,3 +344,9 @@ def _limit(tree: Tree, select: Select, scope: Scope) -> Select:
     if count is None and not skipped:
         return select
     return replace(select, input=Limit(select.input, select.order, count, skipped, isinstance(limit, exp.Fetch)))
+
+
+def _constants(node: Node) -> Iterable[str | None]:
+    if isinstance(node, Values):
+        return (value.value for row in node.rows for value in row)
+    return node.values if isinstance(node, InList) else [node.value] if isinstance(node, Const) else ()

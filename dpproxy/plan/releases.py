@@ -45,9 +45,14 @@ class ReleasePlan:
         return digest(self.shape, sorted(statistic.name for statistic in self.statistics))
 
     @cached_property
-    def roots(self) -> list[Node]:
+    def values(self) -> list[Expr]:
+        """What it computes from each row of its input."""
         values = (value for each in self.statistics for value in (each.value, *each.conditions) if value is not None)
-        return [self.input, *self.keys, *values]
+        return [*self.keys, *values]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [self.input, *self.values]
 
     @property
     def lists(self) -> list[Select]:

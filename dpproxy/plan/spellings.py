@@ -173,7 +173,7 @@ def _time_zone(zone: Expr, moment: Expr) -> Expr:
     fields = moments.interval_fields(zone.value) if isinstance(zone, Const) else None
     if not fields or fields[0] or fields[1]:
         raise unsupported("a time zone that is this interval", "Give constant hours and minutes.")
-    if moment.type == TIMESTAMPTZ:
+    if moment.type.base == TIMESTAMPTZ:
         return call("+", call("timezone", _UTC, moment), zone)
     return call("timezone", _UTC, call("-", moment, zone))
 

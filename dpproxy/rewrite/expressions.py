@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 
-from dpproxy.errors import past_limit, unsupported
+from dpproxy.errors import unsupported
 from dpproxy.plan import moments
 from dpproxy.plan.aggregates import COLLECTING, PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS
 from dpproxy.plan.documents import BUILDERS, COLLECTORS
@@ -33,7 +33,7 @@ from dpproxy.quoting import array_literal, literal
 from dpproxy.rewrite.guards import MAX_TEXT, Operand, between, canonical, cast, guard, let, narrow
 
 Names = Mapping[Col, str]
-MAX_COLLECTED, MAX_ITEM_BYTES, MAX_ARRAY_ITEMS = 10_000, 1000, 500
+MAX_COLLECTED, MAX_ITEM_BYTES = 10_000, 1000
 _SLOT = re.compile(r"\{(\d)(?::(\w+))?\}")
 
 
@@ -52,6 +52,9 @@ class ExpressionPrinter:
         self.ranges = Ranges()
 
     def sql(self, expr: Expr, names: Names) -> str:
+        if self.mode is Mode.PRIVATE and expr.type.name in ("json", "json[]"):
+            # It has no equality, and in an array PostgreSQL finds that out only when a row arrives.
+            raise unsupported("a json value beside private rows", "Use jsonb.")
         match expr:
             case Col():
                 return names[expr]
@@ -130,8 +133,8 @@ class ExpressionPrinter:
         """string_agg or array_agg beside private rows.
 
         Requires: `size` is at least the number of rows in the row's group, and the same in all of them.
-        Guarantees: it cannot pass PostgreSQL's largest value and raise, as both the number and the length of its items
-        are limited. It does not depend on the order of the rows, as items that tie have the same text.
+        Guarantees: both the number and the length of its items are limited, as `sizes.py` requires. It does not depend
+        on the order of the rows, as items that tie have the same text.
         """
         if agg.name in COLLECTORS:
             self._check_document(agg.name)
@@ -192,9 +195,6 @@ class ExpressionPrinter:
         if expr.name in ("and", "or"):
             return "(" + f" {expr.name.upper()} ".join(args) + ")"
         if expr.name in ("array", "concat", "concat_ws") and self.mode is not Mode.PLAIN:
-            # These limits keep the result under PostgreSQL's largest value, past which it would raise.
-            if sum(not isinstance(arg, Const) for arg in expr.args) > MAX_ARRAY_ITEMS:
-                raise past_limit(f"an array has more than {MAX_ARRAY_ITEMS} computed items", "Use fewer.")
             operands = [Operand(cast(x, TEXT), TEXT) if is_array(x.type) else x for x in operands]
             args = [guard("short", x) if x.type.family == "text" else x.sql for x in operands]
         listed = ", ".join(args)

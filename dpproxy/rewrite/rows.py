@@ -10,6 +10,7 @@ from dpproxy.policy.types import Type
 from dpproxy.rewrite.expressions import Mode
 from dpproxy.rewrite.guards import Operand, canonical
 from dpproxy.rewrite.printer import Printer, ReleasedRows, Row, constant_rows, print_query
+from dpproxy.rewrite.sizes import check_sizes
 
 
 def key_text(sql: str, kind: Type) -> str:
@@ -34,6 +35,7 @@ class PrivateRows:
 
     def __init__(self, release: ReleasePlan, released: ReleasedRows) -> None:
         self.release, self.released = release, released
+        check_sizes(release.input, [*release.unit, *release.values], released)
         printer = Printer(Mode.PRIVATE, [*release.roots, *release.unit], released)
         self._write, self._block = printer.expressions, printer.block(release.input, {})
         self._is_remote = not all(scan.table.is_stored for scan in scans(release.input))

@@ -89,6 +89,7 @@ def test_what_raises_in_postgresql_is_null_for_that_row_alone(odd, session, expr
         *("moment AT TIME ZONE 'Nowhere' IS NULL", "to_char(small, '9.9.9') = ''", "day = 'zz'::text::date"),
         *("extract(hour FROM day) = 1", "to_char(span, 'Month') = ''", "width_bucket(exact, 1, 2, 0) = 0"),
         *("regexp_replace(word, 'a', 'b', 'z') = ''", "date_bin('1 month', moment, '2000-01-01') IS NULL"),
+        "ARRAY[CASE WHEN small < 0 THEN '{}'::json END] = ARRAY[CASE WHEN small < 0 THEN '{}'::json END]",
     ],
 )
 def test_a_bad_literal_fails_alike_whoever_is_there(session, condition):
@@ -124,6 +125,43 @@ def test_nested_replacements_do_not_outgrow_a_text(session):
     for _ in range(6):
         grown = f"replace({grown}, 'x', repeat('x', 100))"
     assert value(session, f"SELECT count({grown}) FROM people") == 105
+
+
+_LONG = "max(replace(repeat(repeat('a', 1000 + id * 0), 100), 'a', repeat('b', 250)))"
+_MANY_KEYS = ", ".join(f"nullif(s, '{i}')" for i in range(45))
+_DOCUMENT = "CASE WHEN id = 1 THEN to_jsonb(repeat('a', 2300000)) END"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"SELECT string_agg('', '' ORDER BY {_MANY_KEYS}) AS v FROM long GROUP BY id",
+        f"SELECT (SELECT id FROM long WHERE id = p.id ORDER BY {_MANY_KEYS} LIMIT 1) AS v FROM people p",
+        f"SELECT DISTINCT ON (id) ARRAY[{', '.join(['j'] * 5)}] AS v FROM documents",
+        f"SELECT cardinality(ARRAY[{', '.join(['word'] * 3000)}]) AS v FROM people",
+    ],
+    ids=["sorted aggregate", "sorted subquery", "array of documents", "array of texts"],
+)
+def test_what_could_outgrow_postgresql_is_refused_before_it_is_read(session, rows):
+    before = spent(session)
+    sql = f"""WITH long AS (SELECT id, {_LONG} AS s FROM people WHERE id = 1 GROUP BY id),
+              documents AS (SELECT id, {_DOCUMENT} AS j FROM people)
+              SELECT count(v) FROM ({rows}) t"""
+    error = failure(session, sql)
+    assert (error.sqlstate, spent(session)) == ("54000", before)
+    assert "could grow past" in str(error)
+
+
+def test_a_long_constant_cannot_be_multiplied_without_limit(session):
+    sql = f"SELECT count(ARRAY[{', '.join(['j'] * 480)}]) FROM (SELECT {_DOCUMENT} AS j FROM people) t"
+    assert "too large once its subqueries are written out" in str(failure(session, sql))
+
+
+def test_a_wide_statement_over_plain_texts_is_answered(session):
+    columns = ", ".join(f"word || '{i}' AS c{i}" for i in range(60))
+    counts = ", ".join(f"count(c{i})" for i in range(60))
+    rows = f"SELECT DISTINCT ON (id) {columns} FROM people WHERE id > 9"
+    assert session.execute(f"SELECT {counts} FROM ({rows}) t").fetchone() == (100,) * 60
 
 
 @pytest.mark.parametrize(

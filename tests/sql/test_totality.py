@@ -12,10 +12,12 @@ import pytest
 from dpproxy.errors import SqlError
 from dpproxy.plan.aggregates import PAIRS, PERCENTILES, POSITIONAL, RANKS, SPREADS, aggregate_type, window_type
 from dpproxy.plan.functions import FORMS, VARIADIC, call, find_form, is_array
-from dpproxy.plan.nodes import Agg, Bound, Case, Cast, Col, Const, Frame, Over, SortKey
+from dpproxy.plan.nodes import Agg, Bound, Case, Cast, Col, Const, Def, Frame, Over, SortKey
+from dpproxy.plan.walk import walk
 from dpproxy.policy.types import BOOL, INT4, INT8, INTERVAL, TEXT, Type
 from dpproxy.quoting import array_literal, literal
 from dpproxy.rewrite.expressions import ExpressionPrinter, Mode
+from dpproxy.rewrite.sizes import Sizes
 from tests.sql.values import ORDINARY, extreme
 
 TYPES = list(ORDINARY)
@@ -322,5 +324,33 @@ def test_collecting_and_building_arrays_have_limits(server):
     for size, length, expected in ((10_000, 1000, 1000), (10_001, 1, None), (1, 1001, None)):
         sql = printer().collection(agg, {x: f"repeat('a', {length})"}, str(size))
         assert server.execute(f"SELECT length({sql})").fetchone() == (expected,)
-    with pytest.raises(SqlError, match="computed items"):
-        printer().sql(call("array", *[x] * 501), named([x]))
+
+
+# Values that escaping, splitting or a change of case makes longer.
+_SWELLING = {
+    "text": ['"' * 3000, "a" * 3000, "ȺŉΐA" * 700, "\\&" * 20],
+    "text[]": ["{" + ",".join(["a"] * 2000) + "}"],
+    "jsonb": ["{" + ",".join(f'"\\"{i}":{i}' for i in range(300)) + "}"],
+}
+
+
+def test_no_value_is_longer_than_its_size_says(server, nesting):
+    calls, values = nesting
+    nester, x = Nester(0, calls, values), Col(TEXT)
+    growing = [kind for kind in TYPES if kind.family in ("text", "jsonb") or is_array(kind)]
+    each = [expr for name in sorted({kind.name for kind in growing}) for form in calls[name] for expr in form]
+    each += [call(name, x, x, x) for name in ("concat", "concat_ws", "array")]
+    for _ in range(300):
+        with suppress(SqlError):
+            each.append(nester.expression(nester.random.choice(growing), depth=2))
+    for expr in each * 4:
+        given = {}
+        for col in dict.fromkeys(node for node in walk(expr) if isinstance(node, Col)):
+            swelling = _SWELLING.get(col.type.sql) if nester.random.random() < 0.6 else None
+            given[col] = nester.random.choice(swelling or values[col.type])
+        size = Sizes([expr, *(Def(col, Const(text, col.type)) for col, text in given.items())], None).of(expr)
+        names = named(given)
+        row = ", ".join(f"{literal(text)}::{col.type.sql} AS {names[col]}" for col, text in given.items())
+        with suppress(SqlError):
+            sql = f"SELECT octet_length(concat({printer().sql(expr, names)})) FROM (SELECT {row} OFFSET 0) AS given"
+            assert server.execute(sql.encode()).fetchone()[0] <= size, sql[:600]

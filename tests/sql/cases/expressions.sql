@@ -99,3 +99,12 @@ select chr(65 + age / 20), count(*) filter (where hashtext(surname) % 2 = 0) fro
 select count(*) from customers where joined < clock_timestamp();
 -- name: slices
 select (array_agg(status order by n desc))[:2], array_remove((array_agg(status order by n))[2:], 'paid') from (select status, count(*) n from orders group by 1) t;
+-- name: zone_as_an_interval_on_a_rounded_time
+select sum(extract(hour from joined::timestamptz(3) at time zone interval '5:00')) from customers;
+-- name: numbering_odd_arrays
+select sum(v * n), count(*) from customers,
+unnest(case when age > 50 then '{{1,2},{3,4}}'::int[] when age > 30 then '[0:2]={1,2,3}' end) with ordinality u(v, n);
+-- name: numbering_a_constant_odd_array
+select sum(v * n * age) from customers, unnest('[0:1][1:2]={{1,2},{3,4}}'::int[]) with ordinality u(v, n);
+-- name: joined_paths
+select sum(length(path)) from (select array_to_string(array_agg(channel order by id), ' -> ') path from orders group by customer_id) t where path like 'web%';
