@@ -14,7 +14,8 @@ from dpproxy.rewrite.contributions import Contribution
 from dpproxy.rewrite.printer import Row
 from dpproxy.rewrite.rows import PrivateRows
 
-MAX_REMEMBERED_PEOPLE = 2_000_000
+# Quoted twice, ids grow at most twelvefold, so these fit in a text (1 GB) and in a jsonb object (256 MB).
+MAX_REMEMBERED_BYTES, _BYTES_PER_PERSON = 48 * 10**6, 16
 _REMEMBERED = "dpproxy.buckets"
 _MOST_JOINT_BUCKETS = 3
 _MASK_BITS = 62
@@ -54,7 +55,8 @@ def norms_sql(rows: PrivateRows) -> str:
     parts = _parts(rows)
     labels = ", ".join(f"b{part.index}" for part in parts)
     sizes = ", ".join(f"sum(a{part.index}) AS a{part.index}" for part in parts)
-    people = f"(array_agg(person) FILTER (WHERE (SELECT count(*) <= {MAX_REMEMBERED_PEOPLE} FROM norms)))::text"
+    fit = f"SELECT sum(octet_length(person) + {_BYTES_PER_PERSON}) <= {MAX_REMEMBERED_BYTES} FROM norms"
+    people = f"(array_agg(person) FILTER (WHERE ({fit})))::text"
     buckets = f"SELECT {labels}, {sizes}, {people} AS people FROM norms GROUP BY {labels}"
     listed = f"SELECT COALESCE(json_agg(listed)::text, '[]') FROM (SELECT {labels}, people FROM buckets) AS listed"
     remembered = f"(SELECT set_config('{_REMEMBERED}', ({listed}), true) <> '') AND bool_and(people IS NOT NULL)"
@@ -72,27 +74,30 @@ def weighted_sums_sql(
 
     Requires: it runs in the first pass's transaction, and so on the same snapshot.
     Most people have the full weight, so it takes the plain sum and subtracts what the others lose. `remembered` only
-    says where those people are looked up; the result is the same.
+    says where those people are looked up: in the list that the first pass left, or by a join, which is slower and has
+    no limit on its size. The result is the same.
     """
     sums, results = [*rows.keys], ["g"]
+    table = rows.table(rows.release.keys, _columns(rows, drop_nan=True))
     for i, measure in enumerate(rows.release.measures):
         if (clipping := clippings.get(measure.name)) is None:
             continue
-        if remembered:
-            buckets = f"json_to_recordset(current_setting('{_REMEMBERED}')::json) AS buckets(b{i} int, people text)"
-            people = f"{buckets}, unnest(people::text[]) AS person"
-        else:
-            people = f"({_norms(rows)}) AS norms"
         clipped = clipping.buckets
         losses = array_literal(str(WEIGHT_UNIT - clipping.weight(bucket)) for bucket in clipped)
         loss = f"COALESCE(({losses}::int8[])[b{i} - ({clipped.start}) + 1], {WEIGHT_UNIT})"
-        by_person = f"SELECT jsonb_object_agg(person, {loss}) FROM {people} WHERE b{i} >= {clipped.start}"
-        lost = f"(({by_person}) -> ({rows.person_text}))"
+        are_clipped = f"WHERE b{i} >= {clipped.start}"
+        if remembered:
+            buckets = f"json_to_recordset(current_setting('{_REMEMBERED}')::json) AS buckets(b{i} int, people text)"
+            people = f"{buckets}, unnest(people::text[]) AS person {are_clipped}"
+            lost = f"((SELECT jsonb_object_agg(person, {loss}) FROM {people}) -> ({rows.person_text}))"
+        else:
+            people = f"SELECT person, {loss} AS loss FROM ({_norms(rows)}) AS norms {are_clipped}"
+            table += f' LEFT JOIN ({people}) AS clipped{i} ON clipped{i}.person = ({rows.person_text}) COLLATE "C"'
+            lost = f"clipped{i}.loss"
         whole, part = (f"sum(v{i})", f"{lost}::numeric * v{i}") if measure.value else ("count(*)", f"{lost}::int8")
         sums += [f"{whole} FILTER (WHERE f{i}) AS s{i}", f"sum({part}) FILTER (WHERE f{i}) AS lost{i}"]
         weighted = f"COALESCE(s{i}::numeric, 0) * {WEIGHT_UNIT} - COALESCE(lost{i}, 0)"
         results.append(f"trunc(({weighted}) * 1e{measure.scale})")
-    table = rows.table(rows.release.keys, _columns(rows, drop_nan=True))
     totals = f"SELECT {', '.join(sums)} FROM {table} GROUP BY {', '.join(rows.keys)}"
     return f"SELECT {', '.join(results)} FROM ({totals}) AS totals {rows.in_groups(groups)}"
 

@@ -46,7 +46,7 @@ def test_both_ways_of_finding_clipped_people_agree(shop, monkeypatch):
             return session.execute(BY_MONTH).fetchall()
 
     remembered = answer()
-    monkeypatch.setattr(totals, "MAX_REMEMBERED_PEOPLE", 0)
+    monkeypatch.setattr(totals, "MAX_REMEMBERED_BYTES", 0)
     assert answer() == remembered
 
 

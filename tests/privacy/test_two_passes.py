@@ -9,7 +9,7 @@ from tests.privacy.analyst import see
 from tests.privacy.neighbours import assert_none, errors, movement, open_bench, removal_faults
 from tests.privacy.tape import Tape
 from tests.privacy.town import EXTREME, HEAVY, ORDINARY, POLICY, SCHEMA, generate
-from tests.support.proxy import Proxy
+from tests.support.proxy import Proxy, failure
 
 STATEMENTS = [
     "SELECT status, count(*), sum(amount), sum(units) FILTER (WHERE slot > 0) FROM orders GROUP BY 1",
@@ -31,12 +31,12 @@ def test_these_statements_do_take_two_passes(rig):
             assert rig.upstream_log()[start:].count('"orders"') >= 2
 
 
-@pytest.mark.parametrize("limit", [0, totals.MAX_REMEMBERED_PEOPLE])
+@pytest.mark.parametrize("limit", [0, totals.MAX_REMEMBERED_BYTES])
 def test_whether_people_are_remembered_changes_nothing(bench, monkeypatch, limit):
     rows = generate(seed=9)
     runs = bench.record(rows, STATEMENTS)
     assert_none(errors(runs))
-    monkeypatch.setattr(totals, "MAX_REMEMBERED_PEOPLE", limit)
+    monkeypatch.setattr(totals, "MAX_REMEMBERED_BYTES", limit)
     assert [movement(run, tape) for run, (tape, _) in zip(runs, bench.replay(rows, runs), strict=True)] == [0, 0, 0]
     assert_none(removal_faults(bench, rows, runs, must_move=True))
 
@@ -54,8 +54,31 @@ def test_rows_that_arrive_between_the_passes_are_not_read(bench):
     assert movement(run, tape) == 0
 
 
-@pytest.mark.parametrize("kind", ["text", "numeric", pytest.param("bpchar", marks=pytest.mark.slow)])
-def test_a_person_is_recognised_however_their_id_is_spelt(postgres, tmp_path, kind):
+@pytest.mark.slow
+def test_clipped_people_whose_ids_overflow_a_document_do_not_fail(postgres, tmp_path):
+    data = (
+        "CREATE TABLE log AS SELECT i || repeat('a', 999000) AS who, i % 2 = 0 AS kind FROM generate_series(1, 270) i"
+    )
+    policy = '[tables.log]\nperson = "who"'
+    with (
+        Proxy(postgres, postgres.create_database(data), tmp_path, policy) as proxy,
+        proxy.connect(epsilon=0.02) as session,
+    ):
+        assert failure(session, "SELECT kind, sum(length(left(who, 5))) FROM log GROUP BY 1") is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"),
+    [
+        ("text", totals.MAX_REMEMBERED_BYTES),
+        ("numeric", totals.MAX_REMEMBERED_BYTES),
+        pytest.param("bpchar", totals.MAX_REMEMBERED_BYTES, marks=pytest.mark.slow),
+        *(pytest.param(kind, 0, marks=pytest.mark.slow) for kind in NAMES),
+    ],
+)
+def test_a_person_is_recognised_however_their_id_is_spelt(postgres, tmp_path, monkeypatch, kind, limit):
+    monkeypatch.setattr(totals, "MAX_REMEMBERED_BYTES", limit)
+
     def renamed(number, row):
         column, spellings = "id" if row.table == "people" else "person", NAMES[kind].get(row.person)
         name = spellings[number % len(spellings)] if spellings else row.person
