@@ -10,7 +10,7 @@ from statistics import median
 from dpproxy.mechanisms.bounds import NoisySums
 from dpproxy.rewrite.printer import Row
 
-FORMAT = 2
+FORMAT = 3
 """Part of the key of each stored release. Raise it when the payload or the meaning of a plan changes."""
 _FALSE_DISCOVERIES = 0.02
 _STRICT_LEVEL = 1e-4

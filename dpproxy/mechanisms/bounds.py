@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,15 @@ class NoisySums:
     """What was subtracted from each row's value."""
     fewest_people: int = 0
     """The low end of a noisy count of the people in all groups, if one was taken."""
+
+    def people_in(self, group: int) -> Fraction:
+        """For a count of rows: about the fewest people that the group can have."""
+        return self.values[group] / self._most_rows_each
+
+    @cached_property
+    def _most_rows_each(self) -> Fraction:
+        rows = sum(self.values, Fraction(0))
+        return min(self.bound, rows / self.fewest_people) if rows > 0 and self.fewest_people else self.bound
 
 
 @dataclass(frozen=True)

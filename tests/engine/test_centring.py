@@ -67,3 +67,11 @@ def test_a_mean_is_null_if_many_people_differ_and_no_bound_is_found(shop, rows, 
         assert (
             value(session, f"SELECT avg(CASE WHEN id % 5 = 0 THEN 1000 + id ELSE 100 + 0 * id END) FROM {rows}") is None
         )
+
+
+def test_a_small_group_is_not_taken_to_have_the_people_of_a_large_one(shop):
+    sql = """SELECT id <= 60, avg(CASE WHEN id <= 12 THEN 1000 + id ELSE 0 * id END)
+             FROM customers, generate_series(1, 100) GROUP BY 1"""
+    with shop.connect(fresh="on") as session:
+        means = [dict(session.execute(sql))[True] for _ in range(5)]
+    assert not [mean for mean in means if mean is not None and abs(mean) < 1]
