@@ -7,15 +7,29 @@ Requires: the catalog's unique keys hold, which the upstream enforces and the dr
 from dataclasses import dataclass, field
 
 from dpproxy.plan.nodes import Aggregate, Call, Col, Expr, Extend, Join, LeftJoin, Limit, Over, Rel, Released, Scan
-from dpproxy.plan.walk import free_columns, outputs, uncast
+from dpproxy.plan.walk import free_columns, outputs, uncast, walk
 
 _EQUAL_MEANS_IDENTICAL = ("int2", "int4", "int8", "text", "varchar", "uuid", "date", "bool")
 # Intervals and JSON are not among these: GROUP BY can keep apart two of them that compare equal.
 _EQUAL_MEANS_ONE_GROUP = (*_EQUAL_MEANS_IDENTICAL, "bpchar", "numeric", "time", "timestamp", "timestamptz")
+_MOST_WORK = 200_000
+
+
+@dataclass
+class _Work:
+    """Nested joins are visited again and again. Past a limit, in nodes, nothing more is proved."""
+
+    left: int = _MOST_WORK
+
+    def allows(self, rel: Rel) -> bool:
+        if self.left > 0:
+            self.left -= sum(1 for _ in walk(rel))
+        return self.left > 0
 
 
 @dataclass
 class _Known:
+    work: _Work = field(default_factory=_Work)
     equal: set[Col] = field(default_factory=set)
     """Columns whose values in one person's rows compare equal and are not NULL."""
     fixed: set[Col] = field(default_factory=set)
@@ -40,6 +54,8 @@ def per_person(rel: Rel, owner: Expr) -> tuple[frozenset[Col], bool]:
 
 def _is_single(rel: Rel, known: _Known) -> bool:
     """Whether at most one row agrees with what is known. Adds to `known` what follows for the relation's columns."""
+    if not known.work.allows(rel):
+        return False
     single = False
     if isinstance(rel, Join):
         before = -1
@@ -59,7 +75,7 @@ def _is_single(rel: Rel, known: _Known) -> bool:
         case LeftJoin():
             left = _is_single(rel.left, known)
             # The ON conditions hold only where there is a match, so nothing that they pin is kept.
-            matched = _Known(set(known.equal), set(known.fixed))
+            matched = _Known(known.work, set(known.equal), set(known.fixed))
             if free_columns(rel.right) <= known.fixed and _is_single(rel.right, matched):
                 known.fixed |= set(outputs(rel.right))
                 single = left
@@ -71,7 +87,7 @@ def _is_single(rel: Rel, known: _Known) -> bool:
             elif free_columns(value) <= known.fixed:
                 known.fixed.add(rel.added.column)
         case Aggregate():
-            inner = _Known(set(), known.fixed & free_columns(rel))
+            inner = _Known(known.work, set(), known.fixed & free_columns(rel))
             for key in rel.keys:
                 if key.column in known.equal:
                     inner.pin(key.value)

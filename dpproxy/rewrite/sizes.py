@@ -34,7 +34,7 @@ from dpproxy.plan.nodes import (
     Values,
 )
 from dpproxy.plan.walk import children, walk
-from dpproxy.policy.types import Type
+from dpproxy.policy.types import BOOL, Type
 from dpproxy.rewrite.expressions import MAX_COLLECTED, MAX_ITEM_BYTES
 from dpproxy.rewrite.guards import MAX_TEXT
 from dpproxy.rewrite.printer import ReleasedRows
@@ -108,14 +108,15 @@ class Sizes:
                 case Released():
                     rows = released(node)
                     for i, col in enumerate(node.columns):
-                        longest = max((row[i] or "" for row in rows), key=len, default="")
-                        self._known[col] = max(_PER_CHARACTER * self._find(Const(longest, col.type)), _SMALL)
+                        longest = max((row[i] or "" for row in rows), key=lambda text: len(text.encode()), default="")
+                        self._sources[col] = [Const(longest, col.type)]
 
     def of(self, expr: Expr) -> int:
         """Requires: the expression is under the roots, which keep it alive and its id its own."""
         key = expr if isinstance(expr, Col) else id(expr)
         if key not in self._known:
-            self._known[key] = self._find(expr)
+            padding = max(expr.type.modifiers, default=0) if expr.type.name.startswith("bpchar") else 0
+            self._known[key] = self._find(expr) + padding
         return self._known[key]
 
     def in_one_row(self, node: Node) -> int:
@@ -140,9 +141,16 @@ class Sizes:
                 return node.outputs
             case Among():
                 return node.left + node.right
-            case Call("=" | "<>", sides) if not any(isinstance(side, Const) for side in sides):
-                return sides  # they may become the keys of a join
+            case Call(_, sides) if node.type == BOOL and sum(not isinstance(side, Const) for side in sides) > 1:
+                return sides  # they may become the keys of a join, or of the cache of its inner side
         return ()
+
+    def _largest_item(self, array: Expr) -> int:
+        if isinstance(array, Col) and array in self._sources:
+            return max(map(self._largest_item, self._sources[array]), default=_SMALL)
+        if isinstance(array, Agg) and array.name in COLLECTING:
+            return min(self.of(array.args[0]), MAX_ITEM_BYTES) + sum(map(self.of, array.args[1:]))
+        return self.of(array)
 
     def _find(self, expr: Expr) -> int:
         if isinstance(expr, Const):
@@ -156,7 +164,9 @@ class Sizes:
             case Col():
                 parts = self._sources[expr]
             case Cast():
-                return self.of(expr.arg) + max(expr.type.modifiers, default=0)
+                return self.of(expr.arg)
+            case Call("subscript", (array, _)):
+                return self._largest_item(array)
             case Call("left", (text, Const(str(count)))) if count.isdigit():
                 return min(self.of(text), _PER_CHARACTER * int(count))
             case Call("regexp_match", (text, Const(pattern))):
@@ -166,7 +176,7 @@ class Sizes:
             case Call() if expr.name in _GROWTH:
                 return _GROWTH[expr.name](*map(self.of, expr.args))
             case Agg() if expr.name in COLLECTING:
-                return MAX_COLLECTED * _item(min(sum(map(self.of, expr.args)), MAX_ITEM_BYTES))
+                return MAX_COLLECTED * _item(self._largest_item(expr))
             case Call() | Agg():
                 parts = expr.args
             case Case():

@@ -129,6 +129,8 @@ def test_nested_replacements_do_not_outgrow_a_text(session):
 
 _LONG = "max(replace(repeat(repeat('a', 1000 + id * 0), 100), 'a', repeat('b', 250)))"
 _MANY_KEYS = ", ".join(f"nullif(s, '{i}')" for i in range(45))
+_MANY_PADDED_KEYS = ", ".join(f"replace(concat(k), ' ', repeat('b', 248) || '{i}')" for i in range(45))
+_MANY_CLAUSES = " AND ".join(f"n::text < nullif(s, '{i}')" for i in range(45))
 _DOCUMENT = "CASE WHEN id = 1 THEN to_jsonb(repeat('a', 2300000)) END"
 
 
@@ -139,8 +141,11 @@ _DOCUMENT = "CASE WHEN id = 1 THEN to_jsonb(repeat('a', 2300000)) END"
         f"SELECT (SELECT id FROM long WHERE id = p.id ORDER BY {_MANY_KEYS} LIMIT 1) AS v FROM people p",
         f"SELECT DISTINCT ON (id) ARRAY[{', '.join(['j'] * 5)}] AS v FROM documents",
         f"SELECT cardinality(ARRAY[{', '.join(['word'] * 3000)}]) AS v FROM people",
+        f"""SELECT string_agg(word, '' ORDER BY {_MANY_PADDED_KEYS}) AS v
+            FROM people, (SELECT DISTINCT left(word, 0)::char(100000) AS k FROM people) r WHERE id = 1 GROUP BY id""",
+        f"SELECT id AS v FROM long JOIN five ON n = id AND {_MANY_CLAUSES}",
     ],
-    ids=["sorted aggregate", "sorted subquery", "array of documents", "array of texts"],
+    ids=["sorted aggregate", "sorted subquery", "array of documents", "array of texts", "padded key", "cached join"],
 )
 def test_what_could_outgrow_postgresql_is_refused_before_it_is_read(session, rows):
     before = spent(session)
@@ -155,6 +160,18 @@ def test_what_could_outgrow_postgresql_is_refused_before_it_is_read(session, row
 def test_a_long_constant_cannot_be_multiplied_without_limit(session):
     sql = f"SELECT count(ARRAY[{', '.join(['j'] * 480)}]) FROM (SELECT {_DOCUMENT} AS j FROM people) t"
     assert "too large once its subqueries are written out" in str(failure(session, sql))
+
+
+def test_many_steps_of_a_path_can_be_keys(session):
+    steps = ", ".join(f"path[{i}]" for i in range(1, 31))
+    paths = "SELECT array_agg(kind ORDER BY amount) AS path FROM events GROUP BY person"
+    assert value(session, f"SELECT count(*) FROM ({paths}) t GROUP BY {steps}") == 105
+
+
+def test_a_long_chain_of_groupings_is_planned(session):
+    stages = (f"s{i + 1} AS (SELECT id, max(small) AS small FROM s{i} GROUP BY id)" for i in range(30))
+    sql = f"WITH s0 AS (SELECT * FROM people WHERE id > 9), {', '.join(stages)} SELECT sum(small) FROM s30"
+    assert value(session, sql) == 200
 
 
 def test_a_wide_statement_over_plain_texts_is_answered(session):
