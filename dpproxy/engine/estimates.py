@@ -87,8 +87,8 @@ def estimate(
         return values[0], None if statistics[0].vague else LAPLACE_95 * float(statistics[0].noise)
     # With no bound, a sum says only how many people contribute. The formula holds if that is next to none, beside the
     # rows and beside the fewest people that could have them.
-    few = min(values[0] * _FEW_ROWS, statistics[0].people_in(group) * _FEW_PEOPLE)
-    if any(s.vague and abs(v) + LAPLACE_95 * s.noise > few for s, v in zip(statistics, values, strict=True)):
+    contributors = [abs(v) + LAPLACE_95 * s.noise for s, v in zip(statistics, values, strict=True) if s.vague]
+    if contributors and max(contributors) > min(values[0] * _FEW_ROWS, statistics[0].people_in(group) * _FEW_PEOPLE):
         return None
     if values[0] < max(LAPLACE_95 * statistics[0].noise, 0.5) or (value := formula(*values)) is None:
         return None

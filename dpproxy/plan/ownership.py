@@ -193,9 +193,10 @@ class _Labeller:
         owned = [part for part in parts if part.owner is not None]
         identifiers = people.with_equals(frozenset().union(*(part.identifiers for part in parts)), conditions)
         parties = [part.identifiers for part in owned] + ([outer.identifiers] if outer.owner is not None else [])
-        if not people.same_person(parties, conditions).issuperset(range(len(owned))):
-            parties[: len(owned)] = [part.identifiers | self.looked_up(part, conditions) for part in owned]
         linked = people.same_person(parties, conditions)
+        if not linked.issuperset(range(len(owned))):
+            parties[: len(owned)] = [part.identifiers | self.looked_up(part, conditions) for part in owned]
+            linked = people.same_person(parties, conditions)
         if not linked.issuperset(range(len(owned))):
             raise revealing(
                 f"the join of {_tables(*(part.rel for part in owned))} would combine rows of different people",
