@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dpproxy.errors import unsupported
-from dpproxy.plan.functions import call
+from dpproxy.plan.functions import call, is_array
 from dpproxy.plan.nodes import Call, Col, Const, Def, Expr, define
 from dpproxy.plan.series import array_items, series_of
 from dpproxy.plan.walk import cast_to
@@ -35,6 +35,8 @@ def expansion_of(name: str, args: Sequence[Expr], numbered: bool = False) -> Exp
             call("jsonb_array_length", *args), lambda n: [call(_ELEMENTS[name], *args, call("-", n, _ONE))], numbered
         )
     if name == "unnest" and (numbered or len(args) > 1):
+        if not all(is_array(array.type) for array in args):
+            raise unsupported("unnest of this array beside another, or WITH ORDINALITY", "Use plain lists.")
         lists = [array if array_items(array) is not None else call("flattened", array) for array in args]
         return _by_position(_longest(args), lambda n: [call("subscript", each, n) for each in lists], numbered)
     if numbered:

@@ -171,3 +171,5 @@ select count(jsonb_build_object('age', age)) from customers;
 select count(j) from (select jsonb_agg(total) j from orders group by customer_id) t;
 -- name: json_of_people 42501 individual people
 select row_to_json(c) from customers c;
+-- name: numbering_an_unknown_type 0A000 unnest of this array
+select count(*) from customers, unnest('{[1,2)}'::int4multirange) with ordinality u;
