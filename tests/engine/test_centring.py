@@ -24,7 +24,7 @@ def median_error(shop, sql, runs=9):
     [
         ("SELECT stddev(score + 170) FROM customers", 0.02),
         ("SELECT regr_slope(2 * score + id % 3 + 900, score + 170) FROM customers", 0.05),
-        (f"SELECT avg({FAR}) FROM orders", 0.003),
+        (f"SELECT avg({FAR}) FROM orders", 0.001),
     ],
 )
 def test_distance_from_zero_costs_little(shop, sql, most):
