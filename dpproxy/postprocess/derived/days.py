@@ -45,7 +45,7 @@ def on_days_only(
 
 
 def merge(plan: ReleasePlan, pieces: Sequence[NoisyRelease]) -> NoisyRelease:
-    """Requires: no row is in two pieces. Raises only if a group is in two, and has a statistic that does not add up."""
+    """Requires: no row is in two pieces. Pieces of a release that is keyed by day can always be put together."""
     if len(pieces) == 1:
         return pieces[0]
     numbers = {
@@ -54,6 +54,8 @@ def merge(plan: ReleasePlan, pieces: Sequence[NoisyRelease]) -> NoisyRelease:
     adds_up = all(isinstance(each, Measure) and each.kind is not MeasureKind.DISTINCT for each in plan.statistics)
     if len(numbers) < sum(len(piece.groups) for piece in pieces) and not adds_up:
         raise MismatchError("its statistics cannot be added up over days")
+    if day_key(plan) is None and any(each.people_per_key and len(each.groups) < len(numbers) for each in pieces):
+        raise MismatchError("a key that was not selected on some days may have rows on them")
     places = [[numbers[keys] for keys in piece.groups] for piece in pieces]
     divisors = {measure.name: measure.divisor for measure in plan.measures}
 

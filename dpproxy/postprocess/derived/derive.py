@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from dpproxy.postprocess.derived.cells import CellFinder, Cluster, RunSql
 from dpproxy.postprocess.derived.cube import Cube
-from dpproxy.postprocess.derived.match import Match, adds_up
+from dpproxy.postprocess.derived.match import Match, adds_up, counts_rows
 from dpproxy.postprocess.derived.rows import MismatchError
 from dpproxy.postprocess.derived.terms import Term
 from dpproxy.privacy.execute.cells import NoisyRelease
@@ -83,9 +83,11 @@ def _cells_added(clusters: Sequence[Cluster], term: Term) -> Floats:
     counts = []
     for cluster in clusters:
         passing = cluster.rows_passing(term.conditions)
-        pairs = np.stack([cluster.part_of_row[passing], cluster.cell_of_row[passing]])
-        (parts, _), repeats = np.unique(pairs, axis=1, return_counts=True)
-        counts.append(np.bincount(parts, weights=repeats**2, minlength=len(cluster.parts)))
+        cells = cluster.cell_of_row.max(initial=0) + 1
+        pairs, repeats = np.unique((cluster.part_of_row * cells + cluster.cell_of_row)[passing], return_counts=True)
+        if repeats.max(initial=0) > 1 and not counts_rows(term.stored):
+            raise MismatchError(f"a join repeats its cells, and its {term.stored.label} would count them twice")
+        counts.append(np.bincount(pairs // cells, weights=repeats**2, minlength=len(cluster.parts)))
     return reduce(np.multiply.outer, counts, np.ones(1)).ravel()
 
 

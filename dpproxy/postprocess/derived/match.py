@@ -60,10 +60,13 @@ def match(wanted: Wanted, stored: ReleasePlan, stored_flat: FlatRows, zone: tzin
     return Match(wanted, restater, [restater.restate(inlined(key)) for key in plan.keys], terms)
 
 
-def adds_up(statistic: Statistic, stored: ReleasePlan) -> bool:
-    """Distinct counts and ranks do not, unless each person is in one cell alone."""
+def counts_rows(statistic: Statistic) -> bool:
+    """Whether a row that is there twice counts twice. A helper's count need only show that there are some."""
     if not isinstance(statistic, Measure):
         return False
-    if statistic.kind in (MeasureKind.ROWS, MeasureKind.SUM) or statistic.purpose is not Purpose.ANSWER:
-        return True
-    return stored.one_group
+    return statistic.kind in (MeasureKind.ROWS, MeasureKind.SUM) or statistic.purpose is not Purpose.ANSWER
+
+
+def adds_up(statistic: Statistic, stored: ReleasePlan) -> bool:
+    """Over different cells. Distinct counts and ranks do not, unless each person is in one cell alone."""
+    return counts_rows(statistic) or (isinstance(statistic, Measure) and stored.one_group)

@@ -32,6 +32,8 @@ class TermFinder:
     def __init__(self, restater: Restater, zone: tzinfo | None) -> None:
         self.restater, self.zone = restater, zone
         self.stored, self.asked = restater.alignment.stored, restater.alignment.asked
+        self._centres: dict[str, str] = {}
+        """For each of the statement's centres, the stored one that stands for it."""
 
     def require_rows(self, further: Sequence[Expr]) -> None:
         """Raise unless the release has all the rows that pass the statement's conditions and these."""
@@ -54,12 +56,20 @@ class TermFinder:
         form = _form(statistic, self.asked)
         is_answer = not isinstance(statistic, Measure) or statistic.purpose is Purpose.ANSWER
         alike = (each for each in self._statistics(is_answer) if _form(each, self.stored) == form)
-        return [self._first_term(alike, conditions, statistic.label)]
+        term = self._first_term(
+            (each for each in alike if self._keeps_centres(statistic, each)), conditions, statistic.label
+        )
+        self._centres.update(_paired_centres(statistic, term.stored))
+        return [term]
 
     def presence(self) -> list[Term]:
         """Any count of all the rows or people, to tell the groups that have some from the others."""
         counts = (each for each in self.restater.stored.measures if each.value is None and not each.conditions)
         return [self._first_term(counts, [], "count")]
+
+    def _keeps_centres(self, asked: Statistic, stored: Statistic) -> bool:
+        """A spread is right around any centre, but only if all of its sums are around the same one."""
+        return all(self._centres.get(mine, theirs) == theirs for mine, theirs in _paired_centres(asked, stored))
 
     def _statistics(self, for_answer: bool = True) -> Iterator[Statistic]:
         """A count that was clipped loosely as a helper is not the analyst's."""
@@ -70,7 +80,7 @@ class TermFinder:
     def _sum(self, value: Expr, conditions: list[Expr]) -> list[Term]:
         value = uncast(value)
         digest, inlined = self.asked.digest(value), self.stored.flat.inlined
-        sums = (each for each in self._statistics() if isinstance(each, Measure) and each.kind is MeasureKind.SUM)
+        sums = (each for each in self._statistics() if isinstance(each, Measure) and _is_plain_sum(each))
         alike = [each for each in sums if self.stored.digest(uncast(inlined(_before_shift(each)))) == digest]
         match value:
             case _ if alike:
@@ -202,6 +212,17 @@ def listed_values(condition: Expr) -> tuple[Expr, set[str | None]] | None:
 
 def _times(terms: list[Term], factor: Fraction) -> list[Term]:
     return [Term(term.stored, term.conditions, term.factor * factor) for term in terms]
+
+
+def _is_plain_sum(measure: Measure) -> bool:
+    """A product that was released around centres is another sum, and no shift turns it back."""
+    return measure.kind is MeasureKind.SUM and len(measure.factors) <= 1
+
+
+def _paired_centres(asked: Statistic, stored: Statistic) -> list[tuple[str, str]]:
+    if not (isinstance(asked, Measure) and isinstance(stored, Measure)):
+        return []
+    return [(mine, theirs) for (_, mine), (_, theirs) in zip(asked.factors, stored.factors, strict=True)]
 
 
 def _before_shift(measure: Measure) -> Expr:
