@@ -43,7 +43,7 @@ async def explain(engine: Engine, request: Request, compiled: Compiled, as_json:
         document = {**_amounts(owed), "releases": described, "derived_from": derived, "not_from_views": misses}
         return [(json.dumps(document, indent=2),)]
     if not plan.releases:
-        return [("Cost: epsilon 0. The statement reads no private row and is exact.",)]
+        return [("Cost: epsilon 0. The statement reads no private row.",)]
     at_most = "at most " if request.settings.max_error and owed else ""
     account = budget.main if any(release.undated for release in plan.releases) else budget.daily
     lines = [f"Cost: {at_most}{describe_cost(owed, account)}"]

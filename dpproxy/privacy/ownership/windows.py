@@ -67,9 +67,12 @@ def _tile(over: Over, rel: Rel, owner: Expr, known: people.Identifiers) -> Expr 
     fractions = [(tiles - n if key.descending else n) / tiles for n in range(1, tiles)]
     quantile = Agg("percentile_disc", (value,), value.type, order=(SortKey(value),))
     group, cuts = _own_group(rel, owner, over.partition, [replace(quantile, fraction=str(f)) for f in fractions])
-    before_cut = [call(">=" if key.descending else "<=", value, cut) for cut in cuts]
-    numbers = [Const(str(n), INT4) for n in range(1, tiles + 1)]
-    return Scalar(group, Case(tuple(before_cut), tuple(numbers), INT4), INT4)
+    whens, results = list[Expr](), list[Expr]()
+    for number, cut in enumerate(cuts, 1):
+        # Too few people give no cut, and then nothing says which tile a row is in.
+        whens += [call("is null", cut), call(">=" if key.descending else "<=", value, cut)]
+        results += [Const(None, INT4), Const(str(number), INT4)]
+    return Scalar(group, Case(tuple(whens), (*results, Const(str(tiles), INT4)), INT4), INT4)
 
 
 def _untied(key: SortKey, owner: Expr) -> Expr | None:
