@@ -210,4 +210,22 @@ def test_show_draws_what_is_spent(proxy, operator):
         "data of 2026-03-01 2 no cap 0",
     ]
     assert "data of 2026-03-02 ██░░░░░░░░ 1 of 4 3 0" in lines(role)
-    assert operator.balance(role)["days"][1] == {"day": "2026-03-02", "epsilon_spent": 1, "delta_spent": 0}
+    second_day = {"day": "2026-03-02", "epsilon_spent": 1, "delta_spent": 0, "rho_spent": 0}
+    assert operator.balance(role)["days"][1] == second_day
+
+
+def test_show_marks_epsilons_that_are_converted_at_different_deltas_and_gives_their_rho(proxy, operator):
+    role = proxy.role(epsilon=3, delta="1e-6", query_epsilon="0.4", accounting="zcdp")
+    with proxy.connect(role) as session:
+        session.execute(COUNT)
+    own, cap = operator.balance(role), operator.cap()
+    assert cap["epsilon_spent"] < own["epsilon_spent"]
+    assert cap["rho_spent"] == own["rho_spent"] == 0.08
+    heading, *rows, note = (" ".join(line.split()) for line in operator.run("budget", "show").out.splitlines())
+    assert heading.endswith("lifetime rho spent")
+    assert rows == [
+        f"{role} in all, zcdp █████░░░░░ {own['epsilon_spent']:g}* of 3 54.4%, 1 statement 5e-07 of 1e-06 "
+        f"{own['epsilon_spent']:g}* 0.08",
+        f"(all roles) in all {cap['epsilon_spent']:g}* no cap 1e-06 {cap['epsilon_spent']:g}* 0.08",
+    ]
+    assert note.startswith("* Converted from rho") and "compare these rows by rho" in note
