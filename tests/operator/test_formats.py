@@ -1,5 +1,6 @@
-"""A ledger and a policy of the first formats, which every later version must open whole."""
+"""Ledgers and a policy of the released formats, which every later version must open whole."""
 
+from decimal import Decimal
 from fractions import Fraction
 
 import psycopg
@@ -9,18 +10,51 @@ from dpproxy.ir.catalog import Reference
 from dpproxy.policy.check import build_catalog
 from dpproxy.policy.file import load_policy
 from dpproxy.privacy.accounting.conversion import largest_rho
+from tests.operator.ledgers import age_releases
 from tests.operator.pages import ROOT
 from tests.support.commands import Operator
-from tests.support.proxy import Proxy, failure, spent
+from tests.support.proxy import Proxy, failure, spent, value
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
 
+@pytest.fixture(scope="module")
+def released_shop(postgres, shop_template):
+    """A stored release holds for one database of one cluster, so this copy of the shop passes for the dumps' own."""
+    identity = """
+        ALTER FUNCTION pg_control_system RENAME TO real_control_system;
+        CREATE FUNCTION pg_catalog.pg_control_system(OUT system_identifier int8) RETURN 6"""
+    copy = postgres.create_database(identity, template=shop_template)
+    with postgres.connect() as admin:
+        admin.execute(f"ALTER DATABASE {copy} RENAME TO released_shop")
+    return "released_shop"
+
+
 @pytest.fixture
-def restored(postgres, own_shop, tmp_path):
-    """A proxy, not started, on a ledger that was restored from the dump."""
-    url = postgres.url(database=postgres.create_database((FIXTURES / "ledger_v1.sql").read_text()))
-    return Proxy(postgres, own_shop, tmp_path, ledger_url=url)
+def restore(postgres, released_shop, tmp_path):
+    """Gives a proxy, not started, on a ledger that was restored from a dump."""
+
+    def proxy_on(dump):
+        url = postgres.url(database=postgres.create_database((FIXTURES / dump).read_text()))
+        return Proxy(postgres, released_shop, tmp_path, ledger_url=url)
+
+    return proxy_on
+
+
+@pytest.fixture
+def restored(restore):
+    return restore("ledger_v1.sql")
+
+
+@pytest.fixture
+def sixth(restore):
+    """As if the dump had been made just now, so that nothing in it has expired."""
+    proxy = restore("ledger_v6.sql")
+    with psycopg.connect(proxy.ledger_url) as ledger:
+        age = value(ledger, "SELECT now() - max(at) FROM dpproxy.statements")
+        age_releases(ledger, -age)
+        ledger.execute("UPDATE dpproxy.bounds SET at = at + %s", [age])
+    return proxy
 
 
 def test_the_first_ledger_keeps_its_roles_limits_and_history(restored):
@@ -78,7 +112,61 @@ def test_the_first_ledger_switches_to_zcdp_with_its_spending_taken_off(restored)
     assert operator.json("audit")[: len(history)] == history
 
 
-def test_the_first_ledger_is_migrated_to_the_tables_of_a_new_one(postgres, restored, tmp_path):
+def test_the_sixth_ledger_keeps_its_spending_history_and_views(sixth):
+    operator = Operator(sixth.config)
+    ana, zoe, cap = operator.balance("ana"), operator.balance("zoe"), operator.cap()
+    assert ana.items() >= {"accounting": "sum", "epsilon_limit": 2, "epsilon_spent": 1.6, "daily_epsilon": 0.6}.items()
+    assert zoe.items() >= {"accounting": "zcdp", "epsilon_limit": 3, "rho_spent": 0.125, "daily_epsilon": 2}.items()
+    assert cap.items() >= {"accounting": "zcdp", "epsilon_limit": 30, "rho_spent": 0.365}.items()
+    assert [(day["day"], day["epsilon_spent"]) for day in ana["days"]] == [("2026-03-02", 0.4)]
+    assert [day["rho_spent"] for day in zoe["days"] + cap["days"]] == [0.045, 0.125]
+    history = operator.json("audit")
+    assert len(history) == 13
+    paid = [(entry["role"], entry["epsilon"]) for entry in history if entry["epsilon"]]
+    assert paid == [("ana", 0.4)] * 5 + [("zoe", 0.4), ("zoe", 0.3), ("zoe", 0.3)]
+    assert [
+        (view["name"], view["kind"], view["owner"], view["grantees"]) for view in operator.json("view", "list")
+    ] == [
+        ("adults", "view", "ana", []),
+        ("tiers", "materialized view", "ana", ["zoe"]),
+    ]
+
+
+def test_the_sixth_ledger_answers_for_free_and_goes_on_from_its_spending(sixth):
+    day, tiers = "SELECT count(*) FROM visits WHERE at::date = '2026-03-02'", "SELECT tier, n FROM tiers ORDER BY 1"
+    in_view = [("basic", 1178), ("plus", 477), ("gold", 344)]
+    paid_for = {
+        ("ana", "SELECT count(*) FROM customers WHERE active"): [(1595,)],
+        ("ana", "SELECT sum(total) FROM orders"): [(Decimal("324373.82"),)],
+        ("ana", day): [(3048,)],
+        ("ana", "SELECT count(*) FROM adults"): [(1803,)],
+        ("ana", tiers): in_view,
+        ("ana", "SELECT count(*) FROM customers WHERE tier = 'plus'"): [(477,)],
+        ("zoe", tiers): in_view,
+        ("zoe", "SELECT count(*) FROM orders GROUP BY status ORDER BY status"): [(882,), (1692,), (992,)],
+        ("zoe", day): [(3117,)],
+    }
+    operator = Operator(sixth.config)
+    balances = operator.json("budget", "show")
+    with sixth, sixth.connect("ana") as ana, sixth.connect("zoe") as zoe:
+        sessions = {"ana": ana, "zoe": zoe}
+        assert {(role, sql): sessions[role].execute(sql).fetchall() for role, sql in paid_for} == paid_for
+        assert operator.json("budget", "show") == balances
+        assert failure(zoe, "SELECT count(*) FROM adults").sqlstate == "42501"
+
+        # Each has enough left for one statement, and too little on that day.
+        new = ("SELECT sum(total) FROM orders WHERE id > 9", "SELECT avg(age) FROM customers", f"{day} AND ms > 50")
+        for session in (ana, zoe):
+            errors = [failure(session, sql) for sql in new]
+            assert [error and error.sqlstate for error in errors] == [None, "53400", "53400"]
+    with psycopg.connect(sixth.ledger_url) as ledger:
+        kept_bound = value(ledger, "SELECT release FROM dpproxy.debits WHERE statement = 2")  # of ana's first sum
+        assert value(ledger, "SELECT count(*) FROM dpproxy.releases WHERE %s = ANY (bounds_from)", kept_bound) == 1
+
+
+@pytest.mark.parametrize("dump", sorted(path.name for path in FIXTURES.glob("ledger_v*.sql")))
+def test_a_released_ledger_is_migrated_to_the_tables_of_a_new_one(postgres, restore, tmp_path, dump):
+    restored = restore(dump)
     new = Proxy(postgres, restored.database, tmp_path)
     definitions = """
         SELECT concat_ws(' ', table_name, ordinal_position, column_name, udt_name, is_nullable, column_default)
