@@ -3,11 +3,10 @@
 import pytest
 
 from dpproxy.policy.draft import draft_policy
-from tests.support.answers import HUGE_EPSILON, assert_same_rows, columns
-from tests.support.noise import NoNoise
-from tests.support.postgres import DATA
-from tests.support.proxy import Proxy, failure, spent
+from tests.support.answers import assert_same_rows, columns
+from tests.support.proxy import failure, spent
 
+SCHEMA = "market"
 SAME = [
     # one_person
     "SELECT avg(v) FROM (SELECT sum(paid) v FROM purchases GROUP BY basket_id) t",
@@ -90,26 +89,6 @@ REFUSED = {
 }
 
 
-@pytest.fixture(scope="module")
-def market(postgres, tmp_path_factory):
-    database = postgres.create_database((DATA / "market.sql").read_text())
-    with Proxy(postgres, database, tmp_path_factory.mktemp("market"), (DATA / "market.toml").read_text()) as proxy:
-        proxy.new_noise = NoNoise
-        yield proxy
-
-
-@pytest.fixture(scope="module")
-def session(market):
-    with market.connect(market.role(epsilon=10**12, query_epsilon=HUGE_EPSILON), delta="1e-9") as connection:
-        yield connection
-
-
-@pytest.fixture(scope="module")
-def plain(market):
-    with market.plain() as connection:
-        yield connection
-
-
 @pytest.mark.parametrize("sql", SAME, ids=range(len(SAME)))
 def test_the_answer_is_that_of_postgres(session, plain, sql):
     answer, truth = session.execute(sql), plain.execute(sql)
@@ -148,7 +127,7 @@ def test_a_citext_key_is_shown_in_lower_case(session):
     ]
 
 
-def test_init_proposes_one_person_and_leaves_it_to_the_operator(market, plain):
+def test_init_proposes_one_person_and_leaves_it_to_the_operator(plain):
     plain.execute("ALTER TABLE purchases ADD FOREIGN KEY (buyer) REFERENCES buyers NOT VALID")
     draft = draft_policy(plain.info.dsn, "buyers")
     assert "\n# columns.receipt_no = { one_person = true }" in draft and "columns.ware" not in draft

@@ -4,35 +4,13 @@
 import psycopg
 import pytest
 
-from tests.sql.club_generator import FENCE, Generator
-from tests.support.answers import HUGE_EPSILON, assert_same_rows, columns
-from tests.support.noise import NoNoise
-from tests.support.postgres import DATA
-from tests.support.proxy import Proxy, failure, spent, value
+from tests.sql.schemas.club_generator import FENCE, Generator
+from tests.support.answers import assert_same_rows, columns
+from tests.support.proxy import failure, spent, value
 
+SCHEMA = "club"
 _NO_COLLATION, _TWO_COLLATIONS, _PAST_LIMIT = "42P22", "42P21", "54000"
 _BPCHAR = psycopg.postgres.types["bpchar"].oid
-
-
-@pytest.fixture(scope="module")
-def club(postgres, tmp_path_factory):
-    database = postgres.create_database((DATA / "club.sql").read_text())
-    with Proxy(postgres, database, tmp_path_factory.mktemp("club"), (DATA / "club.toml").read_text()) as proxy:
-        proxy.new_noise = NoNoise
-        yield proxy
-
-
-@pytest.fixture(scope="module")
-def session(club):
-    """It reuses releases, so a plan's fingerprint that missed a collation would show as a wrong answer."""
-    with club.connect(club.role(epsilon=10**12, query_epsilon=HUGE_EPSILON), delta="1e-9") as connection:
-        yield connection
-
-
-@pytest.fixture(scope="module")
-def plain(club):
-    with club.plain() as connection:
-        yield connection
 
 
 def rows(cursor):
