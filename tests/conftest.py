@@ -3,10 +3,12 @@ import gc
 import pytest
 from hypothesis import settings
 
+from tests.support.memory import keep_temporary_files_in_memory
 from tests.support.noise import seeded
 from tests.support.postgres import DATA, Postgres
 from tests.support.proxy import Proxy
 
+keep_temporary_files_in_memory()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,9 +28,9 @@ LONG_FILES = {
     "tests/server/test_operation.py",
     "tests/server/test_views.py",
     "tests/sql/test_cases.py",
-    "tests/sql/test_club.py",
+    "tests/sql/schemas/test_club.py",
     "tests/sql/test_generated.py",
-    "tests/sql/test_market.py",
+    "tests/sql/schemas/test_market.py",
     "tests/sql/test_pitfalls.py",
     "tests/sql/test_totality.py",
 }

@@ -74,7 +74,7 @@ def clinic_policy(postgres, clinic, spare_ledger, tmp_path):
 def demo_server():
     """A server set up as the compose file sets up its own: the demo's data in "shop", and the role dpproxy."""
     scripts = re.findall(r"- (\S+):/docker-entrypoint-initdb\.d/", (ROOT / "docker/compose.yaml").read_text())
-    with Postgres(fsync="off", work_mem="64MB") as server:
+    with Postgres(work_mem="64MB") as server:
         with server.connect() as admin:
             admin.execute("CREATE DATABASE shop")
         for script in scripts:

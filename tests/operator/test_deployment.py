@@ -38,7 +38,7 @@ class Replica(Postgres):
 
 @pytest.fixture(scope="module")
 def primary():
-    with Postgres(fsync="off") as server:
+    with Postgres() as server:
         yield server
 
 

@@ -15,6 +15,16 @@ from dpproxy.cluster import find_programs, server_user
 
 DATA = Path(__file__).parent.parent / "data"
 PROGRAMS = find_programs()
+# A crash in a test is the server's and never the machine's, so no page is torn. Autovacuum would start a process for
+# each of the hundreds of databases, every minute.
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "jit": "off",
+    "fsync": "off",
+    "full_page_writes": "off",
+    "wal_init_zero": "off",
+    "autovacuum": "off",
+}
 
 
 class Postgres(testing.postgresql.Postgresql):
@@ -23,7 +33,7 @@ class Postgres(testing.postgresql.Postgresql):
     DEFAULT_BOOT_TIMEOUT = DEFAULT_KILL_TIMEOUT = 60
 
     def __init__(self, **settings):
-        self.options = [f"--{name}={value}" for name, value in {"TimeZone": "UTC", "jit": "off", **settings}.items()]
+        self.options = [f"--{name}={value}" for name, value in (_SETTINGS | settings).items()]
         super().__init__(initdb=str(PROGRAMS / "initdb"), postgres=str(PROGRAMS / "postgres"))
 
     def initialize_database(self):
