@@ -78,3 +78,15 @@ def test_the_bounds_of_pilots_and_of_helpers_are_not_kept(proxy):
         session.execute("SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY total) FROM sales")
         session.execute("SET dp.max_error = '20%'; SELECT sum(total) FROM sales")
         assert value(ledger, "SELECT count(*) FROM dpproxy.bounds WHERE role = %s", role) == 0
+
+
+@pytest.mark.parametrize("with_many_keys", [20, 21])
+def test_the_vote_of_a_ranking_does_not_change_what_other_roles_are_shown(postgres, tmp_path, with_many_keys):
+    data = f"""CREATE TABLE tags AS SELECT person, 'a' AS tag FROM generate_series(1, 20) person;
+               INSERT INTO tags SELECT -i, j FROM generate_series(1, {with_many_keys}) i, generate_series(1, 8) j"""
+    with Proxy(postgres, postgres.create_database(data), tmp_path, '[tables.tags]\nperson = "person"') as proxy:
+        proxy.new_noise, count = NoNoise, "SELECT count(*) FROM tags"
+        with proxy.connect(delta="1e-7") as first, proxy.connect(delta="1e-7", epsilon="0.1") as other:
+            first.execute("SELECT tag, count(*) FROM tags GROUP BY 1 ORDER BY 2 DESC LIMIT 3")
+            first.execute(f"SET dp.epsilon = 0.1; {count}")
+            assert value(other, f"EXPLAIN (FORMAT JSON) {count}")["releases"][0]["stored"]

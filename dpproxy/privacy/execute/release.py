@@ -36,7 +36,9 @@ async def make_release(spec: ReleaseSpec, accountant: Accountant, reader: Reader
         return await _Release(spec, accountant, reader, inputs).of_all_groups()
     ranker = Ranker(spec, PrivateRows(spec.plan, inputs.released), accountant, reader, inputs)
     if not await ranker.is_better():
-        return await _Release(ranker.full_release(), accountant, reader, inputs).of_all_groups()
+        release = await _Release(ranker.full_release(), accountant, reader, inputs).of_all_groups()
+        # Neither branch keeps its bounds. Other roles can tell whether later releases rest on them, and so on the vote.
+        return replace(release, bound_estimates={})
     ranked = await ranker.rank()
     release = await _Release(_within_groups(spec), accountant, reader, inputs).of_groups(ranked.keys, families={})
     return replace(release, has_public_keys=not spec.plan.selected, people_per_key=ranked.people)
