@@ -9,7 +9,7 @@ import pytest
 import dpproxy
 
 PACKAGE = Path(dpproxy.__file__).parent
-LEAVES = ["errors", "quoting", "amounts", "logs", "pool"]
+LEAVES = ["errors", "quoting", "amounts", "logs", "pool", "threads"]
 # Each may import only from itself and from those before it.
 LAYERS = [
     *LEAVES,

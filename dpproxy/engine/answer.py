@@ -25,7 +25,7 @@ from dpproxy.pool import Connection
 from dpproxy.postprocess.derived.wording import describe_sources
 from dpproxy.postprocess.estimates import rows_of_releases
 from dpproxy.postprocess.notice import write_notice, write_warnings
-from dpproxy.privacy.accounting.budgets import Role, read_role
+from dpproxy.privacy.accounting.budgets import Role, read_role, read_standing
 from dpproxy.privacy.mechanisms.noise import Noise
 from dpproxy.privacy.ownership.labels import RowQueryError
 from dpproxy.privacy.sql.rows import no_rows
@@ -41,7 +41,7 @@ class Engine:
     def __init__(self, generation: Generation, mirror: Mirror, new_noise: Callable[[], Noise] = Noise) -> None:
         self.services = Services(generation.policy, new_noise)
         self.upstream, self.ledger, self.binder = self.services.upstream, self.services.ledger, Binder(mirror)
-        self.compiler = Compiler(self.binder, self.upstream)
+        self.compiler = Compiler(self.binder, self.services.public_queries)
         self.generations = Generations(generation, mirror, self.upstream)
 
     @property
@@ -145,8 +145,10 @@ class Engine:
             return await make(compiled)
 
     async def price_and_look_up(self, ledger: Connection, request: Request, compiled: Compiled) -> Releasing:
-        role = _existing(await read_role(ledger, request.role))
+        zone = compiled.generation.rules.budget_zone
+        role, balance = _existing(await read_standing(ledger, request.role, zone, compiled.plan.days))
         releasing = Releasing(self.services, ledger, request, compiled, role, price_of(role, request.settings))
+        releasing.releases.balance_at_start = balance
         await releasing.look_up()
         return releasing
 
@@ -205,7 +207,7 @@ def _sqlstate(error: BaseException) -> str:
     return State.BUG if isinstance(error, Exception) else State.CANCELLED
 
 
-def _existing(role: Role | None) -> Role:
+def _existing(role: Result | None) -> Result:
     if role is None:
         raise SqlError(State.NOT_AUTHORIZED, "this role has been removed", "Ask the operator for a login.")
     return role

@@ -7,9 +7,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from uuid import UUID
 
 from dpproxy.engine.generation import Generation
+from dpproxy.engine.public_queries import PublicQueries
 from dpproxy.engine.request import Question
 from dpproxy.engine.trials import Trials, trials_of
 from dpproxy.engine.views.expansion import ResolvedQuestion, expand_views, with_rows, with_tables
@@ -25,14 +27,14 @@ from dpproxy.lowering.simplify import simplify
 from dpproxy.mirror.binder import Binder, BoundStatement, Reading
 from dpproxy.policy.names import written_name
 from dpproxy.privacy.check import check_statement
-from dpproxy.privacy.execute.upstream import Reader, Upstream
 from dpproxy.privacy.planning.domains import Domain
 from dpproxy.privacy.planning.releases import Plan, Planning, ReleasePlan, select_instead
+from dpproxy.privacy.planning.spec import ReleaseSpec
 from dpproxy.privacy.sql.printer import Row
 from dpproxy.privacy.sql.rows import domain_sql, no_rows
 
 _CACHED_STATEMENTS, _CACHED_BYTES, _CACHE_SECONDS = 256, 20_000, 300
-_MOST_LISTED = 2000
+_MOST_LISTED, _QUICKLY_PARSED = 2000, 1000
 _CLOCK = re.compile(
     r"(?i)\b(now|today|tomorrow|yesterday|current_\w+|localtime\w*|(statement|transaction|clock)_timestamp)\b"
     r"|\bage\s*\("
@@ -51,6 +53,7 @@ class Compiled:
     """The sizes of the domains that no release feeds."""
     last_rows: dict[tuple[UUID, ...], list[Row]] = field(default_factory=dict)
     """The latest result, by the ids of its releases."""
+    last_specs: dict[object, list[ReleaseSpec]] = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:
@@ -62,8 +65,8 @@ class Compiled:
 
 
 class Compiler:
-    def __init__(self, binder: Binder, upstream: Upstream) -> None:
-        self.binder, self.upstream = binder, upstream
+    def __init__(self, binder: Binder, queries: PublicQueries) -> None:
+        self.binder, self.queries = binder, queries
         self._trials = Trials()
         self._cache: OrderedDict[Question, tuple[float, Compiled]] = OrderedDict()
 
@@ -87,13 +90,17 @@ class Compiler:
         if not bound.reads_exposed:
             return compiled
         try:
-            tree, parts, texts = await asyncio.to_thread(_parse, generation, bound.definition, question)
+            parse_now = partial(_parse, generation, bound.definition, question)
+            is_long = isinstance(question, ResolvedQuestion) or len(bound.definition) > _QUICKLY_PARSED
+            tree, parts, texts = await asyncio.to_thread(parse_now) if is_long else parse_now()
             for part, value in zip(parts, await self.binder.evaluate(texts, question.reading), strict=True):
                 parse.set_constant(part, value)
             plan, trials = await asyncio.to_thread(plan_tree, generation, tree, question)
-            async with self.upstream.reader(question.reading.time_zone, public=True) as reader:
-                await self._trials.run(reader, self._trials.untried(trials))
-                releases = [await _size_domains(reader, release, compiled) for release in plan.releases]
+            zone = question.reading.time_zone
+            if untried := self._trials.untried(trials):
+                async with self.queries.upstream.reader(zone, public=True) as reader:
+                    await self._trials.run(reader, untried)
+            releases = [await _size_domains(self.queries, zone, release, compiled) for release in plan.releases]
             return replace(compiled, outcome=replace(plan, releases=tuple(releases)))
         except SqlError as error:
             return replace(compiled, outcome=error)
@@ -148,15 +155,16 @@ def _require_open(catalog: Catalog, oids: Iterable[int]) -> None:
         raise SqlError(State.FAILED, message, "Nothing was debited. Tell the operator; the log has the cause.")
 
 
-async def _size_domains(reader: Reader, release: ReleasePlan, compiled: Compiled) -> ReleasePlan:
+async def _size_domains(queries: PublicQueries, zone: str, release: ReleasePlan, compiled: Compiled) -> ReleasePlan:
     """Count the public domains, and select the keys of those that would make too many groups."""
     most_groups = compiled.generation.policy.limits.groups
     counted: list[Domain] = []
     for domain in release.domains:
         if domain.query and not any(isinstance(node, Released) for node in walk(domain.query)):
-            rows = await reader.rows(domain_sql(domain.query, no_rows, most_groups + 1))
+            is_constant = not scans(domain.query)
+            rows = await queries.rows(domain_sql(domain.query, no_rows, most_groups + 1), zone, is_constant)
             compiled.sizes[domain] = len(rows)
-            if not scans(domain.query) and len(rows) <= _MOST_LISTED:
+            if is_constant and len(rows) <= _MOST_LISTED:
                 compiled.listed[domain] = list(dict.fromkeys(rows))
             counted.append(domain)
     counted.sort(key=lambda domain: compiled.sizes[domain])

@@ -5,26 +5,30 @@ The choice uses the statement, the role's own budget and releases that it has pa
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from operator import itemgetter
+from typing import Generic, TypeVar
 from uuid import UUID, uuid5
 from weakref import WeakKeyDictionary
 from zoneinfo import ZoneInfo
 
 from dpproxy.engine.compiler import Compiled
+from dpproxy.engine.public_queries import PublicQueries
 from dpproxy.engine.request import Request
 from dpproxy.engine.sources import Candidate, Sources
 from dpproxy.ir import moments
+from dpproxy.postprocess.derived.cube import Cube
 from dpproxy.postprocess.derived.days import days_of_groups, merge, on_days_only
 from dpproxy.postprocess.derived.derive import Derived, derive
-from dpproxy.postprocess.derived.match import PRESENCE, Wanted, match
+from dpproxy.postprocess.derived.match import Match, Wanted, match
+from dpproxy.postprocess.derived.noisiness import noisiness
 from dpproxy.postprocess.derived.rows import MismatchError
 from dpproxy.privacy.accounting.sources import PaidRelease, find_paid
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.statement import StatementReleases
-from dpproxy.privacy.execute.upstream import Upstream
 from dpproxy.privacy.planning.by_day import dated_scan, day_key, on_days, with_own_domains
 from dpproxy.privacy.planning.definitions import private_tables
 from dpproxy.privacy.planning.releases import ReleasePlan
@@ -33,9 +37,9 @@ from dpproxy.privacy.sql.printer import Row
 
 _MOST_NOISE = 2
 """Times that of a new release, for an answer from an ordinary stored one while the budget can afford better."""
-_MOST_TRIED = 4
+_MOST_COMPARED = 4
 
-Attempts = WeakKeyDictionary[ReleasePlan, dict[tuple[UUID, frozenset[date]], Derived | MismatchError]]
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,30 @@ class Derivations:
         return list(dict.fromkeys(piece.source for pieces in self.pieces.values() for piece in pieces))
 
 
+class _Attempts(Generic[Outcome]):
+    """What came of trying stored releases for a plan, kept for as long as the plan is. It must not hold the plan."""
+
+    def __init__(self) -> None:
+        self._by_plan: WeakKeyDictionary[ReleasePlan, dict[Hashable, Outcome | MismatchError]] = WeakKeyDictionary()
+
+    async def outcome(self, plan: ReleasePlan, source: Hashable, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        known = self._by_plan.setdefault(plan, {})
+        if source not in known:
+            try:
+                known[source] = await attempt()
+            except MismatchError as reason:
+                known[source] = MismatchError(str(reason))
+        if isinstance(outcome := known[source], MismatchError):
+            raise MismatchError(str(outcome))
+        return outcome
+
+
 class Deriver:
-    def __init__(self, upstream: Upstream) -> None:
-        self.upstream, self.sources = upstream, Sources()
-        self.attempts: Attempts = WeakKeyDictionary()
+    """What all statements share."""
+
+    def __init__(self, queries: PublicQueries) -> None:
+        self.queries, self.sources = queries, Sources()
+        self.judged, self.derived = _Attempts[float](), _Attempts[Derived]()
 
 
 class StatementDeriver:
@@ -73,6 +97,7 @@ class StatementDeriver:
         self.zone = moments.find_zone(request.question.reading.time_zone)
         self.found = Derivations()
         self._flattened: dict[ReleasePlan, Wanted] = {}
+        self._matches: dict[tuple[ReleasePlan, frozenset[date], UUID], Match] = {}
 
     async def settle(self) -> None:
         """Take from `releases` those that can be derived, and narrow those that lack only some days."""
@@ -81,9 +106,11 @@ class StatementDeriver:
         if self.request.settings.fresh or not wanted:
             return
         tables = {table for spec in wanted for table in private_tables(spec.plan)}
-        paid = await find_paid(releases.ledger, releases.role, tables, releases.plan.days, self.rules.reuse_for)
+        owing = [spec for spec in wanted if releases.owed_for(spec)]
+        days, age = releases.plan.days, self.rules.reuse_for
+        paid = await find_paid(releases.ledger, releases.role, tables, days, age, recent=bool(owing))
         if not any(each.view for each in paid):
-            wanted = [spec for spec in wanted if releases.owed_for(spec)]
+            wanted = owing
         candidates = await self.shared.sources.candidates(releases.ledger, self.catalog, paid) if wanted else []
         zone = self.request.question.reading.time_zone
         candidates = [each for each in candidates if each.spec.time_zone in (None, zone)]
@@ -121,18 +148,27 @@ class StatementDeriver:
             self._take(spec, [piece], piece.derived.release)
 
     async def _least_noisy(self, spec: ReleaseSpec, candidates: Sequence[Candidate]) -> Piece | None:
-        pieces = []
+        """All views are compared, and other releases a few at a time."""
+        fitting: list[tuple[float, Candidate]] = []
         for candidate in candidates:
-            try:
-                pieces.append(Piece(candidate.paid, await self._derive(spec.plan, frozenset(), candidate)))
-            except MismatchError as reason:
-                if candidate.paid.view and private_tables(candidate.spec.plan) == private_tables(spec.plan):
-                    self.found.misses[spec.name] = f"{candidate.paid.view}: {reason}"
-                elif candidate.paid.view:
-                    self.found.misses.setdefault(spec.name, f"{candidate.paid.view}: {reason}")
-            if len(pieces) == _MOST_TRIED and not candidate.paid.view:
-                break
-        return min(pieces, key=lambda piece: _noisiness(piece.derived), default=None)
+            with self._noting_a_miss(spec, candidate):
+                fitting.append((await self._noisiness(spec.plan, candidate), candidate))
+            if candidate is candidates[-1] or (len(fitting) == _MOST_COMPARED and not candidate.paid.view):
+                for _, best in sorted(fitting, key=itemgetter(0)):
+                    with self._noting_a_miss(spec, best):
+                        return Piece(best.paid, await self._derive(spec.plan, frozenset(), best))
+                fitting = []
+        return None
+
+    @contextmanager
+    def _noting_a_miss(self, spec: ReleaseSpec, candidate: Candidate) -> Iterator[None]:
+        try:
+            yield
+        except MismatchError as reason:
+            if candidate.paid.view and private_tables(candidate.spec.plan) == private_tables(spec.plan):
+                self.found.misses[spec.name] = f"{candidate.paid.view}: {reason}"
+            elif candidate.paid.view:
+                self.found.misses.setdefault(spec.name, f"{candidate.paid.view}: {reason}")
 
     async def _settle_by_day(self, spec: ReleaseSpec, candidates: Sequence[Candidate]) -> None:
         """The oldest release of each day is taken, so that a day's numbers stay the same from window to window."""
@@ -200,21 +236,26 @@ class StatementDeriver:
                 return not await self.releases.can_afford()
         return True
 
+    async def _noisiness(self, plan: ReleasePlan, candidate: Candidate) -> float:
+        async def judge() -> float:
+            return noisiness(*await self._match(plan, frozenset(), candidate), self.zone)
+
+        return await self.shared.judged.outcome(plan, candidate.paid.id, judge)
+
     async def _derive(self, plan: ReleasePlan, days: frozenset[date], candidate: Candidate) -> Derived:
-        """Of these days alone, if any are given. The outcome is kept for as long as the plan is."""
-        attempts = self.shared.attempts.setdefault(plan, {})
-        if (outcome := attempts.get((candidate.paid.id, days))) is None:
-            try:
-                wanted = self._wanted(on_days(plan, days, self.rules.budget_zone) if days else plan, plan.name)
-                matched = match(wanted, candidate.spec.plan, candidate.flat, self.zone)
-                cube = await self.shared.sources.cube(self.releases.ledger, candidate)
-                outcome = await derive(matched, cube, self.zone, self._run, self.rules.max_groups)
-            except MismatchError as reason:
-                outcome = MismatchError(str(reason))
-            attempts[candidate.paid.id, days] = outcome
-        if isinstance(outcome, MismatchError):
-            raise MismatchError(str(outcome))
-        return outcome
+        """Of these days alone, if any are given."""
+
+        async def add_up() -> Derived:
+            return await derive(*await self._match(plan, days, candidate), self.zone, self._run, self.rules.max_groups)
+
+        return await self.shared.derived.outcome(plan, (candidate.paid.id, days), add_up)
+
+    async def _match(self, plan: ReleasePlan, days: frozenset[date], candidate: Candidate) -> tuple[Match, Cube]:
+        key = plan, days, candidate.paid.id
+        if key not in self._matches:
+            wanted = self._wanted(on_days(plan, days, self.rules.budget_zone) if days else plan, plan.name)
+            self._matches[key] = match(wanted, candidate.spec.plan, candidate.flat, self.zone)
+        return self._matches[key], await self.shared.sources.cube(self.releases.ledger, candidate)
 
     def _wanted(self, plan: ReleasePlan, name: str) -> Wanted:
         if plan not in self._flattened:
@@ -225,9 +266,8 @@ class StatementDeriver:
             self._flattened[plan] = Wanted.of(plan, uses)
         return self._flattened[plan]
 
-    async def _run(self, sql: str) -> list[Row]:
-        async with self.shared.upstream.reader(self.request.question.reading.time_zone, public=True) as reader:
-            return await reader.rows(sql)
+    async def _run(self, sql: str, is_constant: bool) -> list[Row]:
+        return await self.shared.queries.rows(sql, self.request.question.reading.time_zone, is_constant)
 
     def _take(self, spec: ReleaseSpec, pieces: list[Piece], release: NoisyRelease) -> None:
         self.found.pieces[spec.name] = pieces
@@ -238,15 +278,6 @@ class StatementDeriver:
 def _derived_id(plan: ReleasePlan, pieces: Sequence[Piece]) -> UUID:
     """Only a role that has paid for the same sources can arrive at it, and so find a release that it feeds."""
     return uuid5(pieces[0].source.id, repr((plan.name, [(piece.source.id, sorted(piece.days)) for piece in pieces])))
-
-
-def _noisiness(derived: Derived) -> float:
-    """The logarithm of the noise of a typical group, added over the sums."""
-    return sum(
-        math.log(max(float(sums.noise) * math.sqrt(max(sums.cells or [1])), 1e-300))
-        for name, sums in derived.release.sums.items()
-        if name != PRESENCE
-    )
 
 
 def _with_and_without_ends(days: set[date]) -> list[set[date]]:

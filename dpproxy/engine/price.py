@@ -23,6 +23,16 @@ def price_of(role: Role, settings: Settings) -> Cost:
 
 
 def specs_at(price: Cost, request: Request, compiled: Compiled) -> list[ReleaseSpec]:
+    """Those of the latest price are kept, with all that they have worked out."""
+    asked = price, request.settings.max_error, request.role if request.settings.max_error else None
+    if asked not in compiled.last_specs:
+        specs = _new_specs(price, request, compiled)
+        compiled.last_specs.clear()
+        compiled.last_specs[asked] = specs
+    return list(compiled.last_specs[asked])
+
+
+def _new_specs(price: Cost, request: Request, compiled: Compiled) -> list[ReleaseSpec]:
     releases, question, target = compiled.plan.releases, request.question, request.settings.max_error
     costs = split_cost(releases, price)
     has_target = target is not None and not any(release.choices for release in releases)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from uuid import UUID
 
 from dpproxy.engine.compiler import Compiled
+from dpproxy.engine.public_queries import characters_in
 from dpproxy.engine.request import Question
 from dpproxy.errors import past_limit
 from dpproxy.ir.walk import scans
@@ -32,7 +33,7 @@ async def result_rows(
     if ids in kept:
         return kept[ids]
     rows = await _run(upstream, question, compiled, released)
-    is_short = len(rows) <= _MOST_KEPT_ROWS and sum(len(v or "") for row in rows for v in row) <= _MOST_KEPT_CHARACTERS
+    is_short = len(rows) <= _MOST_KEPT_ROWS and characters_in(rows) <= _MOST_KEPT_CHARACTERS
     if ids and is_short and not scans(compiled.plan.query):
         kept.clear()
         kept[ids] = rows

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from dpproxy.engine.deriving import Deriver
+from dpproxy.engine.public_queries import PublicQueries
 from dpproxy.engine.queue import FairQueue
 from dpproxy.policy.file import Policy
 from dpproxy.pool import Connection, Pool
@@ -20,7 +21,8 @@ class Services:
         limits, self.new_noise = policy.limits, new_noise
         shared = limits.upstream_connections
         self.upstream = Upstream(policy.server.upstream, shared, limits.upstream_time)
-        self.deriver, self.watermark = Deriver(self.upstream), Watermark()
+        self.public_queries = PublicQueries(self.upstream)
+        self.deriver, self.watermark = Deriver(self.public_queries), Watermark()
         # Reads of private rows leave a quarter of the upstream's connections to all that is quick.
         self.private_reads = FairQueue(shared - max(shared // 4, 1), shared // 2)
         self.quick_work = FairQueue(shared // 2, shared // 4)

@@ -21,6 +21,7 @@ LINKS = 8
 _PSEUDO_TYPE = "42P16"
 _APPLY = b"""SELECT set_config('search_path', $1, true), set_config('TimeZone', $2, true),
                     set_config('DateStyle', $3, true), set_config('IntervalStyle', $4, true)"""
+_ROLLBACK = messages.run(b"ROLLBACK")
 _BOUND = 'pg_temp."dpproxy.bound"'
 _READ_VIEW = f"""
 SELECT pg_get_viewdef(ev_class), ev_action::text FROM pg_rewrite WHERE ev_class = '{_BOUND}'::regclass""".encode()
@@ -109,6 +110,7 @@ class Binder:
                     *_applying(Reading("pg_catalog", reading.time_zone, "ISO", "postgres")),
                     *messages.run(_READ_VIEW),
                     *messages.run(_READ_TYPES),
+                    *(_ROLLBACK if temporary is None else ()),
                 ])  # fmt: skip
             except SqlError as error:
                 if error.state == _PSEUDO_TYPE:
@@ -198,7 +200,8 @@ class Binder:
         )
 
     async def _give_back(self, link: Link) -> None:
-        await link.exchange(messages.run(b"ROLLBACK"))
+        if link.is_in_transaction:
+            await link.exchange(_ROLLBACK)
         self._idle.append(link)
 
 

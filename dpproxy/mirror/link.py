@@ -41,6 +41,8 @@ class Link:
         self.endpoint, self.inbox, self.writer = endpoint, Inbox(reader), writer
         self.greeting: list[Message] = []
         self.key = b""
+        self.is_in_transaction = False
+        """After the last `exchange`."""
 
     @staticmethod
     async def connect(endpoint: Endpoint, role: str, parameters: Mapping[str, str]) -> "Link":
@@ -92,6 +94,7 @@ class Link:
         replies = []
         while (reply := await self.read()).kind != b"Z":
             replies.append(reply)
+        self.is_in_transaction = reply.body != messages.IDLE
         if failure := next((reply for reply in replies if reply.kind == b"E"), None):
             raise messages.decode_error(failure.body, "utf-8")
         return replies

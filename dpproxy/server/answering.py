@@ -22,27 +22,23 @@ from dpproxy.engine.views.editor import Job, ViewEditor
 from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.lexer import inlined_pieces
 from dpproxy.logs import log
-from dpproxy.mirror.binder import PseudoTypeError, Reading
-from dpproxy.policy.file import parse_duration
+from dpproxy.mirror.binder import PseudoTypeError
 from dpproxy.privacy.accounting.costs import Cost
 from dpproxy.privacy.accounting.refusals import check_price
 from dpproxy.privacy.execute.reading import RowFailureError
 from dpproxy.privacy.sql.printer import Row, constant_rows
-from dpproxy.quoting import identifier, literal
+from dpproxy.quoting import literal
 from dpproxy.server.bugs import log_bug
 from dpproxy.server.long_texts import scan
 from dpproxy.server.metrics import Metrics
 from dpproxy.server.relay import OWN, Relay
 from dpproxy.server.restating import restate
 from dpproxy.server.router import Kind, Route
+from dpproxy.server.session_settings import READ_SETTINGS, SessionSettings, understand
 from dpproxy.server.temporary_views import TemporaryViews
 from dpproxy.wire import messages
-from dpproxy.wire.messages import IDLE, Bind
+from dpproxy.wire.messages import IDLE, Bind, Message
 
-_READING = ("search_path", "TimeZone", "DateStyle", "IntervalStyle")
-# Other values would change what a statement or its restated rows mean.
-_REQUIRED = {"array_nulls": "on", "standard_conforming_strings": "on", "transform_null_equals": "off"}
-_READ = ("client_encoding", "client_min_messages", "statement_timeout", *_READING, *_REQUIRED, *settings.NAMES)
 _OFF = ("false", "off", "0")
 _ROW_COLUMNS = 1600  # PostgreSQL allows 1,664
 _MAY_SEE_VIEWS = re.compile("from|table|copy|regclass|schema", re.IGNORECASE)
@@ -129,21 +125,17 @@ class Answerer:
 
         Its parameters, if it is a prepared statement, come from a Bind message or from EXECUTE's arguments.
         """
-        types: list[int] = []
-        if statement is not None:
-            types = messages.decode_parameter_types(
-                (await self.relay.ask([messages.describe(b"S", statement)]))[0].body
-            )
+        described = [] if statement is None else [messages.describe(b"S", statement)]
+        replies = await self.relay.ask([*described, *self.relay.own_run(READ_SETTINGS)])
+        types = messages.decode_parameter_types(replies[0].body) if described else []
         if len(types) != (given := len(bind.values if bind else arguments)):
             message = f"the statement takes {len(types)} parameters, but {given} were given"
             raise SqlError(State.PROTOCOL if bind else State.SYNTAX, message)
-        values = await self._read(bind, types)
-        reading, chosen, quiet = self._understand(values)
-        texts = [literal(value) for value in values[len(_READ) + len(types) :]] if bind else arguments
-        typed = tuple(f"(({text})::{kind})" for text, kind in zip(texts, values[len(_READ) :], strict=False))
+        session = self._understand(replies)
+        typed, quiet = await self._typed_parameters(bind, arguments, types), session.is_quiet
         await self._check_length(route.query, typed)
-        question = Question(route.query, tuple(types), typed, reading, chosen.empty_groups == "keep")
-        request = Request(self.role, question, chosen, _timeout(values))
+        question = Question(route.query, tuple(types), typed, session.reading, session.chosen.empty_groups == "keep")
+        request = Request(self.role, question, session.chosen, session.timeout)
         names_view = not route.names.isdisjoint(self._view_names())
         temporary = await self.temporary.read() if names_view else []
 
@@ -211,12 +203,12 @@ class Answerer:
     async def run_command(self, route: Route) -> str:
         """Carry out a command on views, and return its tag."""
         assert route.command
-        values = await self._read(None, ())
-        reading, chosen, quiet = self._understand(values)
+        session = await self._read_settings()
         [[path, read_only]] = messages.decode_rows(await self.relay.run_own(_COMMAND_CONTEXT))
         before, start = await self.temporary.read(), time.monotonic()
-        job = Job(self.role, route.text, reading, chosen, json.loads(self.relay.decode(path or b"")), before)
-        job.timeout = _timeout(values)
+        schemas = json.loads(self.relay.decode(path or b""))
+        job = Job(self.role, route.text, session.reading, session.chosen, schemas, before)
+        job.timeout = session.timeout
         try:
             if read_only == b"on":
                 raise SqlError(State.READ_ONLY, "cannot change views in a read-only transaction", "Use another.")
@@ -236,7 +228,7 @@ class Answerer:
         if job.is_shared and self.relay.status != IDLE:
             job.notices.append("dpproxy: this has taken effect for all sessions, and ROLLBACK will not undo it.")
         for notice in job.notices:
-            self._tell(notice, quiet)
+            self._tell(notice, session.is_quiet)
         return tag
 
     async def refused(self, route: Route, error: SqlError) -> None:
@@ -264,7 +256,7 @@ class Answerer:
     async def _view_json(self, view: str) -> str:
         role = await self.engine.role(self.role)
         if view == "advice":
-            reading, _, _ = self._understand(await self._read(None, ()))
+            reading = (await self._read_settings()).reading
             async with self._cancellable():
                 return await advice_json(self.views.store, self.role, reading)
         if view == "views":
@@ -275,39 +267,36 @@ class Answerer:
     def _view_names(self) -> frozenset[str]:
         return self.views.store.names | self.temporary.names
 
-    def _understand(self, values: Sequence[str | None]) -> tuple[Reading, settings.Settings, bool]:
-        """From what `_read` gave: how text is read, the dp.* settings, and whether notices are unwanted."""
-        read = dict(zip(_READ, values, strict=False))
-        for name, needed in _REQUIRED.items():
-            if read[name] != needed:
-                raise unsupported(f"reading an exposed table with {name} = {read[name]}", f"RESET {name}.")
-        chosen = settings.parse_settings(
-            {name: read[name] for name in settings.NAMES if read[name] != self.unchosen.get(name)}
-        )
-        path, zone, dates, intervals = (read[name] or "" for name in _READING)
-        reading = Reading(path.replace('"$user"', identifier(self.role)), zone, dates, intervals)
-        return reading, chosen, read["client_min_messages"] in ("warning", "error")
+    async def _read_settings(self) -> SessionSettings:
+        return self._understand(await self.relay.run_own(READ_SETTINGS))
+
+    def _understand(self, replies: Sequence[Message]) -> SessionSettings:
+        [values] = messages.decode_rows(replies)
+        # The mirror reports a change only with ReadyForQuery, which is too late within a pipeline.
+        self.relay.note_parameter("client_encoding", (values[0] or b"").decode())
+        return understand(self.role, self._decoded(values), self.unchosen)
+
+    def _decoded(self, values: Sequence[bytes | None]) -> list[str | None]:
+        return [None if value is None else self.relay.decode(value) for value in values]
 
     def _tell(self, notice: str, quiet: bool) -> None:
         if not quiet:
             self.relay.write(messages.report("NOTICE", SqlError("00000", notice), self.relay.codec))
 
-    async def _read(self, bind: Bind | None, types: Sequence[int]) -> list[str | None]:
-        """The session's settings, each parameter's type name, and each bound value as text."""
-        items = [
-            *(f"current_setting('{name}', true)" for name in _READ),
-            *(f"format_type({oid}, -1)" for oid in types),
-            *(f"dp.exact_text(${i + 1})" for i in range(len(types) if bind else 0)),
-        ]
-        values: list[bytes | None] = []
+    async def _typed_parameters(
+        self, bind: Bind | None, arguments: Sequence[str], types: Sequence[int]
+    ) -> tuple[str, ...]:
+        """SQL for each value, with its type. The mirror names the types, and turns bound values into text."""
+        items = [f"format_type({oid}, -1)" for oid in types]
+        items += (f"dp.exact_text(${i + 1})" for i in range(len(types) if bind else 0))
+        values: list[str | None] = []
         for at in range(0, len(items), _ROW_COLUMNS):
-            replies = await self.relay.run_own(
-                f"SELECT {', '.join(items[at : at + _ROW_COLUMNS])}", bind, types if bind else ()
+            select = f"SELECT {', '.join(items[at : at + _ROW_COLUMNS])}"
+            values += self._decoded(
+                messages.decode_rows(await self.relay.run_own(select, bind, types if bind else ()))[0]
             )
-            values += messages.decode_rows(replies)[0]
-        # The mirror reports a change only with ReadyForQuery, which is too late within a pipeline.
-        self.relay.note_parameter("client_encoding", (values[0] or b"").decode())
-        return [None if value is None else self.relay.decode(value) for value in values]
+        texts = list(map(literal, values[len(types) :])) if bind else arguments
+        return tuple(f"(({text})::{kind})" for text, kind in zip(texts, values, strict=False))
 
     async def _check_length(self, sql: str, values: Sequence[str]) -> None:
         pieces = await scan(len(sql), lambda: inlined_pieces(sql, values))
@@ -365,11 +354,3 @@ class Answerer:
         self.metrics.statements.labels(outcome).inc()
         self.metrics.seconds.observe(seconds)
         log("statement", role=self.role, outcome=outcome, seconds=round(seconds, 3), **details)
-
-
-def _timeout(values: Sequence[str | None]) -> float | None:
-    """The session's statement_timeout, from what `_read` gave."""
-    text = values[_READ.index("statement_timeout")]
-    if text == "0":
-        return None
-    return int(text.removesuffix("ms")) / 1000 if text and text.endswith("ms") else parse_duration(text)

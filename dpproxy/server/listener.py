@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import ipaddress
+import gc
 import logging
 import secrets
 import sys
@@ -65,6 +66,8 @@ async def running(
     threading.stack_size(64 * 2**20)
     # While a thread plans, the event loop waits this long for the interpreter after each read or write.
     sys.setswitchinterval(0.0005)
+    # Planning makes thousands of short-lived objects, and the default would look for cycles after each 700.
+    gc.set_threshold(20_000)
     tls = load_certificate(policy.server.tls) if policy.server.tls else None
     if reloads:
         log_remarks(policy, catalog, tls)

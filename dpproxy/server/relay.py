@@ -20,6 +20,8 @@ from dpproxy.wire.messages import FLUSH, IDLE, Bind, Message, int32
 
 OWN = b"dpproxy.own"
 """The name of the statement and the portal that the proxy uses in a client's session."""
+COMPLETIONS = b"123"
+"""The replies to Parse, Bind and Close."""
 _GRACE_SECONDS = 2
 _DRAIN_BYTES = 64 * 1024
 _ROWS, _REPORTS = b"Dd", b"EN"
@@ -143,15 +145,20 @@ class Relay:
         return replies
 
     async def run_own(self, sql: str, bind: Bind | None = None, types: Sequence[int] = ()) -> list[Message]:
+        return await self.ask(self.own_run(sql, bind, types))
+
+    def own_run(self, sql: str, bind: Bind | None = None, types: Sequence[int] = ()) -> list[Message]:
         own = Bind(OWN, OWN, bind.formats, bind.values) if bind else Bind(OWN, OWN)
-        batch = own_statement(self.encode(sql), own, types)
-        return await self.ask([*batch, messages.execute(OWN), messages.close(b"P", OWN)])
+        return [*own_statement(self.encode(sql), own, types), messages.execute(OWN), messages.close(b"P", OWN)]
 
     async def parse_own(self, sql: Sequence[bytes]) -> None:
-        """Hand the mirror the pieces of a statement of any length. This never waits for the client."""
+        """Hand the mirror the pieces of a statement of any length. This never waits for the client.
+
+        A short one is only queued.
+        """
         forget = messages.close(b"S", OWN)
         if sum(map(len, sql)) <= _DRAIN_BYTES:
-            await self.ask([forget, messages.parse(OWN, b"".join(sql))])
+            self.queue([forget, messages.parse(OWN, b"".join(sql))], COMPLETIONS)
             return
         await self.ask([forget])
         try:

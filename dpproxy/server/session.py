@@ -8,7 +8,7 @@ from dpproxy.lexer import statements
 from dpproxy.policy.file import Limits
 from dpproxy.server.answering import Answerer, Pending
 from dpproxy.server.long_texts import scan
-from dpproxy.server.relay import Relay, bind_own, own_statement
+from dpproxy.server.relay import COMPLETIONS, Relay, bind_own, own_statement
 from dpproxy.server.router import Kind, Route, Router
 from dpproxy.server.shelf import Shelf
 from dpproxy.wire import messages
@@ -16,7 +16,7 @@ from dpproxy.wire.messages import ABORTED, IDLE, SYNC, Bind, Message, Reader
 from dpproxy.wire.stream import Inbox, OversizedError
 
 _REQUESTS, _STRAY_COPY = b"QPBEDCF", b"dcf"
-_COMPLETIONS, _NO_DATA, _NOTICE, _TAG = b"123", b"n", b"N", b"C"
+_COLUMNS, _NO_DATA, _NOTICE, _TAG = b"T", b"n", b"N", b"C"
 _IN_PLACE_OF_COMMAND = b"UNLISTEN dpproxy"
 """Does nothing, gives no rows and fails in an aborted transaction. A command on views never reaches the mirror."""
 
@@ -92,7 +92,7 @@ class Session:
             await self._ready(SYNC)
         if request.kind == b"Q" and self.relay.status == ABORTED:
             # PostgreSQL keeps the failed Query's portal. Executing that can crash it, and end every session.
-            self.relay.queue([messages.close(b"P", b"")], _COMPLETIONS)
+            self.relay.queue([messages.close(b"P", b"")], COMPLETIONS)
 
     async def _ready(self, last: Message) -> None:
         await self.relay.forward([last])
@@ -171,7 +171,7 @@ class Session:
                 raise
             batch = [*binding, messages.describe(b"P", b""), messages.execute(b"")]
             # The mirror would warn that SET LOCAL has no effect here, which is untrue.
-            hidden = _COMPLETIONS + _NO_DATA + (_NOTICE if several and route.kind is Kind.SET else b"")
+            hidden = COMPLETIONS + _NO_DATA + (_NOTICE if several and route.kind is Kind.SET else b"")
             self.relay.queue([*batch, messages.close(b"P", b"")], hidden, start)
             await self._executed(route)
 
@@ -187,7 +187,7 @@ class Session:
 
     def _drop_unnamed_statement(self) -> None:
         self.statements.pop(b"")
-        self.relay.queue([messages.close(b"S", b"")], _COMPLETIONS)
+        self.relay.queue([messages.close(b"S", b"")], COMPLETIONS)
 
     async def _parse(self, message: Message, name: bytes, data: bytes) -> None:
         routes = [route for _, route in await self._routes(data)]
@@ -226,24 +226,24 @@ class Session:
             # The portal is not closed first: its name being taken is the client's error.
             forget, _, *rest = own_statement(self.relay.encode(pending.stand_in()), bind)
             batch, hidden = [forget, *rest], b"13"
-        if await self.relay.forward(batch, hidden):
+        self.relay.queue(batch, hidden)
+        # A failed Bind leaves a named portal as it was. It drops the unnamed one, which an Execute then finds out.
+        if not name or await self.relay.settle():
             self.portals.pop(name)
             if route:
                 self.portals.put(name, _Portal(route, pending, bind), len(route.text) + len(message.body))
 
     async def _execute(self, message: Message, name: bytes) -> None:
-        if name in self.portals and not await self.relay.settle():
+        # This fails, at no cost, if the portal has ended with its transaction.
+        if name in self.portals and not await self.relay.forward([messages.describe(b"P", name)], _COLUMNS + _NO_DATA):
             return
         portal = self.portals.pop(name)
-        if portal and (portal.pending or portal.route.command):
-            # This fails, at no cost, if the portal has ended with its transaction.
-            await self.relay.ask([messages.describe(b"P", name)])
         if portal and portal.route.command:
             await self._run_command(portal.route, message)
             return
         if portal and portal.pending:
             await self.answerer.answer(portal.pending)
-            self.relay.queue(bind_own(portal.bind), _COMPLETIONS)
+            self.relay.queue(bind_own(portal.bind), COMPLETIONS)
         self.relay.queue([message])
         await self._executed(portal.route if portal else None)
 

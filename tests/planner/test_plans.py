@@ -38,7 +38,7 @@ def test_the_releases_share_out_exactly_the_price(name):
 @pytest.mark.parametrize("name", WITH_RELEASES)
 def test_a_spec_comes_back_from_json_whole(name):
     for spec in plan_case(CASES[name])[1]:
-        again = ReleaseSpec.from_json(spec.to_json(), shop_generation().catalog)
+        again = ReleaseSpec.from_json(spec.json, shop_generation().catalog)
         assert _contents(again, {}) == _contents(spec, {})
         assert (again.question, describe(again), first_queries(again)) == (
             spec.question,
@@ -55,7 +55,7 @@ def test_a_spec_of_what_is_no_longer_exposed_cannot_be_read(gone):
     if gone == "column":
         tables[orders.name] = replace(orders, columns=tuple(each for each in orders.columns if each.name != "total"))
     with pytest.raises(LookupError):
-        ReleaseSpec.from_json(spec.to_json(), replace(catalog, tables=tables))
+        ReleaseSpec.from_json(spec.json, replace(catalog, tables=tables))
 
 
 def _contents(value, numbers):

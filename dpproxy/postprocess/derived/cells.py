@@ -6,17 +6,14 @@ Domains that no expression ties together are evaluated apart, so the work grows 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpproxy.ir import moments
 from dpproxy.ir.functions import call
 from dpproxy.ir.nodes import Col, Expr, Rel, Released, Select
-from dpproxy.ir.ranges import End, Range
 from dpproxy.ir.types import INT4
-from dpproxy.ir.walk import free_columns, join, outputs, substitute
+from dpproxy.ir.walk import free_columns, join, outputs, scans, substitute
 from dpproxy.postprocess.derived.coverage import places_to_add, require_covered
 from dpproxy.postprocess.derived.cube import Cube
 from dpproxy.postprocess.derived.match import Match
@@ -25,7 +22,8 @@ from dpproxy.privacy.sql.expressions import Mode
 from dpproxy.privacy.sql.printer import Row, print_query
 from dpproxy.privacy.sql.rows import key_text
 
-RunSql = Callable[[str], Awaitable[list[Row]]]
+RunSql = Callable[[str, bool], Awaitable[list[Row]]]
+"""Takes a query, and whether it reads no table."""
 _MOST_ROWS = 1_000_000
 
 
@@ -90,8 +88,8 @@ class CellFinder:
         rows = [(str(place), *keys) for place, keys in enumerate(self.cube.listed(domain))]
         for each in self.restater.bucketed.values():
             if each.domain == domain:
-                spans = self.cube.spans(domain, each.stored, self.restater.stored_keys, self.zone)
-                rows = [(*row, *_ends(span, each.first)) for row, span in zip(rows, spans, strict=True)]
+                ends = self.cube.ends(domain, each.stored, self.restater.stored_keys, self.zone)
+                rows = [row + pair for row, pair in zip(rows, ends, strict=True)]
         return rows
 
     def _tied_together(self) -> list[Cluster]:
@@ -117,7 +115,7 @@ class CellFinder:
         ]
         if differences:
             cut = Select(join([self.lists[domain]], [call("or", *differences)]), ())
-            if await self.run(f"{print_query(cut, Mode.TOTAL, self._list_rows)} LIMIT 1"):
+            if await self.run(f"{print_query(cut, Mode.TOTAL, self._list_rows)} LIMIT 1", not scans(cut)):
                 raise MismatchError("the statement cuts through one of its buckets of time")
 
     async def _evaluate(self, cluster: Cluster) -> None:
@@ -132,7 +130,8 @@ class CellFinder:
             key_text(f"o{at}", value.type) if at < len(keys) else f"o{at}" for at, value in enumerate(select.outputs)
         ]
         inner = print_query(select, Mode.TOTAL, self._list_rows)
-        rows = await self.run(f"SELECT {', '.join(texts)} FROM ({inner}) AS cells LIMIT {_MOST_ROWS + 1}")
+        sql = f"SELECT {', '.join(texts)} FROM ({inner}) AS cells LIMIT {_MOST_ROWS + 1}"
+        rows = await self.run(sql, not scans(select))
         if not 0 < len(rows) <= _MOST_ROWS:
             raise MismatchError(
                 "its cells are joined with too many rows" if rows else "none of its cells passes the filter"
@@ -146,12 +145,3 @@ class CellFinder:
         for at, domain in enumerate(cluster.domains, len(keys) + len(tests)):
             places = np.array([int(row[at] or 0) for row in rows])
             cluster.cell_of_row = cluster.cell_of_row * self.cube.shape[domain] + places
-
-
-def _ends(span: Range | None, column: Col) -> tuple[str | None, str | None]:
-    def text(end: End) -> str | None:
-        if not moments.is_ordinary(end):
-            raise MismatchError("one of its keys is not a bucket of time with two ends")
-        return moments.constant(Fraction(end), column.type).value
-
-    return (None, None) if span is None else (text(span.low), text(span.high))

@@ -3,16 +3,19 @@
 import math
 from dataclasses import replace
 from datetime import tzinfo
+from fractions import Fraction
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dpproxy.ir import moments
 from dpproxy.ir.functions import equal
 from dpproxy.ir.nodes import Col, Const, Expr
-from dpproxy.ir.ranges import Range, hull
+from dpproxy.ir.ranges import End, Range, hull
 from dpproxy.ir.spans import allowed_spans
 from dpproxy.ir.walk import free_columns
+from dpproxy.postprocess.derived.rows import MismatchError
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.planning.spec import ReleaseSpec
 from dpproxy.privacy.sql.printer import Row
@@ -39,7 +42,9 @@ class Cube:
             release, groups=[], sums={name: replace(sums, values=[]) for name, sums in release.sums.items()}
         )
         """All else that is known of it."""
+        self._listed = [[keys for keys in rows if REST not in keys] for rows in self.lists]
         self._spans: dict[tuple[int, Col], list[Range | None]] = {}
+        self._ends: dict[tuple[int, Col], list[Row]] = {}
 
     def values(self, name: str) -> NDArray[np.float64]:
         scale = next((measure.scale for measure in self.spec.plan.measures if measure.name == name), 0)
@@ -47,7 +52,7 @@ class Cube:
         return (np.round(values, scale) if scale <= SHOWN_SCALE else values).reshape(self.shape)
 
     def listed(self, domain: int) -> list[Row]:
-        return [keys for keys in self.lists[domain] if REST not in keys]
+        return self._listed[domain]
 
     def rest(self, domain: int) -> int | None:
         """The place of the domain's hidden cell."""
@@ -79,6 +84,21 @@ class Cube:
                 span_of_cell(column, [(key, row[at]) for at, key in buckets], zone) for row in self.listed(domain)
             ]
         return self._spans[domain, column]
+
+    def ends(self, domain: int, column: Col, keys: list[Expr], zone: tzinfo | None) -> list[Row]:
+        """The first and the last instant of each of the `spans`, as text."""
+        if (domain, column) not in self._ends:
+            self._ends[domain, column] = [
+                (_instant(span.low, column), _instant(span.high, column)) if span else (None, None)
+                for span in self.spans(domain, column, keys, zone)
+            ]
+        return self._ends[domain, column]
+
+
+def _instant(end: End, column: Col) -> str | None:
+    if not moments.is_ordinary(end):
+        raise MismatchError("one of its keys is not a bucket of time with two ends")
+    return moments.constant(Fraction(end), column.type.base).value
 
 
 def span_of_cell(column: Col, keys: list[tuple[Expr, str | None]], zone: tzinfo | None) -> Range | None:

@@ -1,6 +1,5 @@
 """Whether a statement reads the same joined rows as a stored release, and which of their columns correspond."""
 
-from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -98,12 +97,15 @@ class Side:
     """Columns that are equal in every row, or that correspond to each other on the two sides, have one name."""
     conditions: list[Expr]
     links: set[frozenset[str]]
+    _digests: dict[Expr | None, str] = field(default_factory=dict)
 
     def digest(self, expr: Expr | None) -> str:
         """Equal on the two sides only for expressions that are equal in every row."""
-        fingerprints = Fingerprinter()
-        fingerprints.names = ChainMap({}, self.names)  # type: ignore[assignment]
-        return fingerprints.of(expr)
+        if expr not in self._digests:
+            fingerprints = Fingerprinter()
+            fingerprints.names = dict(self.names)
+            self._digests[expr] = fingerprints.of(expr)
+        return self._digests[expr]
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,10 @@ def _side(flat: FlatRows, common: set[str], lookups: list[Rel]) -> Side:
 
 
 def _tested_not_null(condition: Expr) -> Col | None:
-    return next((col for col in free_columns(condition) if condition == not_null(col)), None)
+    match condition:
+        case Call("not", (Call("is null", (Col() as tested,)),)):
+            return tested
+    return None
 
 
 def _describe(rel: Rel) -> str:

@@ -11,8 +11,9 @@ that is DP for the remainder, and it adds to the summed phase. There is no way b
 epsilon short of its limit's.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 
 from dpproxy.privacy.accounting.conversion import epsilon_of, largest_rho
 from dpproxy.privacy.accounting.costs import Accounting, Cost
@@ -44,7 +45,7 @@ class Spending:
         return Spending(self.summed + other.summed, self.concentrated + other.concentrated)
 
     def __bool__(self) -> bool:
-        return bool(self.total)
+        return bool(self.summed or self.concentrated)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Account:
     delta: Fraction | None
     spending: Spending = field(default_factory=Spending)
 
-    @property
+    @cached_property
     def left(self) -> Cost:
         """What may still be spent: an epsilon under `sum`, a rho under `zcdp`, and a delta for selecting keys."""
         epsilon, delta = self._less_summed
@@ -66,10 +67,10 @@ class Account:
         rho = largest_rho(epsilon, delta / 2)
         return Cost(delta=max(delta / 2 - spent.delta, _NOTHING), rho=max(rho - spent.rho, _NOTHING))
 
-    @property
+    @cached_property
     def whole(self) -> Cost:
         """What would be left if nothing were spent."""
-        return replace(self, spending=Spending()).left
+        return Account(self.accounting, self.epsilon, self.delta).left
 
     @property
     def share_left(self) -> Fraction:
@@ -80,7 +81,8 @@ class Account:
         return self.left.loss // Cost.at_price(self.accounting, epsilon).loss
 
     def after(self, spending: Spending) -> "Account":
-        return replace(self, spending=self.spending + spending)
+        total = self.spending + spending if self.spending else spending
+        return Account(self.accounting, self.epsilon, self.delta, total)
 
     @property
     def shown_spent(self) -> Cost:

@@ -1,10 +1,11 @@
 """Roles, their limits and their balances, as the ledger holds them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from dpproxy.amounts import MIN_DELTA, MIN_EPSILON, round_down
@@ -34,7 +35,8 @@ class Budget:
     @staticmethod
     def from_row(row: Sequence[Any]) -> "Budget":
         limits: list[Any] = [Fraction(value) if isinstance(value, Decimal) else value for value in row[:-1]]
-        return replace(Budget(*limits), accounting=Accounting(row[-1] or Accounting.SUM))
+        limits.append(Accounting(row[-1] or Accounting.SUM))
+        return Budget(*limits)
 
     @property
     def main(self) -> Account:
@@ -88,7 +90,7 @@ class Balance:
     on_days: Mapping[date, Spending] = field(default_factory=dict)
     """On those days of data that were asked for."""
 
-    @property
+    @cached_property
     def main(self) -> Account:
         return self.budget.main.after(self.in_period)
 
@@ -122,12 +124,26 @@ LATERAL (SELECT array_agg(day ORDER BY day), array_agg(ARRAY[s.epsilon, s.delta,
          FROM unnest(%(days)s::date[]) AS wanted, LATERAL (
              SELECT * FROM dpproxy.spending WHERE holder = h.holder AND book = 'data' AND day = wanted LIMIT 1) s
         ) data(days, totals)"""
+_STANDING = f"""
+SELECT verifier, settings, suspended_at IS NOT NULL, balance.*
+FROM ({BALANCES}) balance JOIN dpproxy.roles ON name = holder""".encode()
 _SPENT_DAYS = "SELECT DISTINCT day FROM dpproxy.spending WHERE holder = ANY (%s) AND book = 'data'"
 
 
 async def read_role(connection: Connection, name: str) -> Role | None:
     row = await (await connection.execute(_ROLE, [name])).fetchone()
     return Role(name, row[0], row[1], row[2], Budget.from_row(row[3:])) if row else None
+
+
+async def read_standing(
+    connection: Connection, name: str, zone: str, days: Collection[date]
+) -> tuple[Role, Balance] | None:
+    """A role and its balance, in one round trip."""
+    asked = {"holders": [name], "zone": zone, "days": list(days)}
+    if (row := await (await connection.execute(_STANDING, asked)).fetchone()) is None:
+        return None
+    balance = balances_from([row[3:]])[name]
+    return Role(name, row[0], row[1], row[2], balance.budget), balance
 
 
 async def read_balances(
@@ -145,8 +161,9 @@ def balances_from(rows: Sequence[Sequence[Any]]) -> dict[str, Balance]:
     for holder, in_all, in_period, renews_at, days, on_days, *limits in rows:
         budget = Budget.from_row(limits)
         by_day = dict(zip(days or (), map(_spending, on_days or ()), strict=True))
-        period = _spending(in_period if budget.renew else in_all)
-        balances[holder] = Balance(budget, period, _spending(in_all), renews_at, by_day)
+        lifetime = _spending(in_all)
+        period = _spending(in_period) if budget.renew else lifetime
+        balances[holder] = Balance(budget, period, lifetime, renews_at, by_day)
     return balances
 
 

@@ -31,7 +31,7 @@ class Cost:
     @property
     def price(self) -> Fraction:
         """The dp.epsilon that costs this much."""
-        return self.epsilon + root_down(2 * self.rho)
+        return self.epsilon + root_down(2 * self.rho) if self.rho else self.epsilon
 
     @property
     def loss(self) -> Fraction:

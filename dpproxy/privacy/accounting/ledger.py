@@ -16,7 +16,7 @@ SETUP = """
 SET search_path = pg_catalog; SET DateStyle = ISO; SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
 SET idle_in_transaction_session_timeout = '30s';
-SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"""
+SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"""
 TAKE_TURN = "LOCK dpproxy.budgets IN SHARE ROW EXCLUSIVE MODE"
 """Held until the transaction ends. It keeps out other debits and changes of a limit, but no reader."""
 

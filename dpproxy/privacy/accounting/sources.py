@@ -12,7 +12,7 @@ _MOST_RECENT, _MOST_LASTING = 100, 1000
 _FIND = f"""
 WITH paid AS (
     (SELECT release FROM dpproxy.payments
-     WHERE role = %(role)s AND NOT lasts AND at > now() - make_interval(secs => %(age)s)
+     WHERE %(recent)s AND role = %(role)s AND NOT lasts AND at > now() - make_interval(secs => %(age)s)
      ORDER BY at DESC LIMIT {10 * _MOST_RECENT})
     UNION ALL
     SELECT release FROM dpproxy.payments WHERE role = %(role)s AND lasts
@@ -39,10 +39,13 @@ class PaidRelease:
 
 
 async def find_paid(
-    connection: Connection, role: str, tables: Collection[str], days: Collection[date], max_age: float
+    connection: Connection, role: str, tables: Collection[str], days: Collection[date], max_age: float, recent: bool
 ) -> list[PaidRelease]:
-    """Guarantees: the role has paid for each, and for all that each depends on. The newest comes first."""
-    asked = {"role": role, "tables": list(tables), "days": list(days), "age": max_age}
+    """Guarantees: the role has paid for each, and for all that each depends on. The newest comes first.
+
+    Without `recent`, only those that do not expire.
+    """
+    asked = {"role": role, "tables": list(tables), "days": list(days), "age": max_age, "recent": recent}
     return [PaidRelease(*row) for row in await (await connection.execute(_FIND, asked)).fetchall()]
 
 

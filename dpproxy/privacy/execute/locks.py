@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import psycopg
 
@@ -10,7 +10,7 @@ from dpproxy.errors import SqlError, State
 from dpproxy.ir.nodes import Col, Scan
 from dpproxy.ir.walk import scans, walk
 from dpproxy.logs import log
-from dpproxy.privacy.execute.upstream import Reader
+from dpproxy.privacy.execute.upstream import Reader, definition_changed
 from dpproxy.privacy.planning.releases import ReleasePlan
 from dpproxy.quoting import identifier
 
@@ -27,13 +27,14 @@ async def locked_snapshot(reader: Reader, plans: Sequence[ReleasePlan], lock_tim
     take_locks = "; ".join(
         [f"SET LOCAL lock_timeout = {round(lock_time * 1000)}", *probes, "SET LOCAL lock_timeout = 0"]
     )
-    connection = reader.connection
-    await connection.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
     # The wait comes first. To a snapshot from before it, a table that was rewritten meanwhile would look empty.
-    await _probe(reader, f"BEGIN; {take_locks}; COMMIT", list(columns))
-    async with connection.transaction():
-        await _probe(reader, "; ".join([take_locks, *_planner_settings(plans)]), list(columns))
+    wait, begin = f"BEGIN; {take_locks}; COMMIT", f"BEGIN ISOLATION LEVEL REPEATABLE READ; {take_locks}"
+    try:
+        await _probe(reader, "; ".join([wait, begin, *_planner_settings(plans)]), list(columns))
         yield
+    finally:
+        with suppress(psycopg.Error):  # the pool closes a connection that is left in a transaction
+            await reader.connection.commit()
 
 
 def _planner_settings(plans: Sequence[ReleasePlan]) -> list[str]:
@@ -61,6 +62,8 @@ async def _probe(reader: Reader, sql: str, tables: list[str]) -> None:
     except psycopg.errors.LockNotAvailable:
         hint = "Nothing was debited. Try again once the work on that table is done."
         raise SqlError(State.LOCKED, f"{named} is locked in the upstream database", hint) from None
+    except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+        raise definition_changed(named) from None
     except psycopg.errors.InsufficientPrivilege as error:
         log("the upstream refuses the proxy's role a table", logging.ERROR, cause=error.diag.message_primary)
         hint = "Nothing was debited. Ask the operator to grant the proxy's role SELECT on it."

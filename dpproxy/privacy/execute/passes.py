@@ -4,7 +4,6 @@ Each gives what `mechanisms/clipping.py` requires: first every bucket's total ma
 weighted as their bucket is. Both results are exact, and must go to a mechanism and nowhere else.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +15,9 @@ from dpproxy.privacy.sql.one_pass import one_pass_sql
 from dpproxy.privacy.sql.printer import Row
 from dpproxy.privacy.sql.rows import PrivateRows
 from dpproxy.privacy.sql.two_passes import masses_sql, takes_two_passes, weighted_sums_sql
+from dpproxy.threads import off_the_loop
 
+_USUAL_BUCKETS = 10
 WeightedSums = dict[str, list[int]]
 
 
@@ -25,12 +26,17 @@ async def read_masses(
 ) -> "OnePass | TwoPasses":
     if takes_two_passes(spec):
         return TwoPasses(spec, rows, groups, reader, await reader.rows(masses_sql(spec, rows)))
-    return await asyncio.to_thread(OnePass, spec, groups, await reader.rows(one_pass_sql(spec, rows, groups)))
+    found = await reader.rows(one_pass_sql(spec, rows, groups))
+    return await off_the_loop(_numbers(spec, groups), lambda: OnePass(spec, groups, found))
+
+
+def _numbers(spec: ReleaseSpec, groups: Sequence[Row]) -> int:
+    return len(groups) * len(spec.plan.measures) * _USUAL_BUCKETS
 
 
 class OnePass:
     def __init__(self, spec: ReleaseSpec, groups: Sequence[Row], found: Sequence[Row]) -> None:
-        self._plan, self._groups = spec.plan, groups
+        self._spec, self._plan, self._groups = spec, spec.plan, groups
         measures = spec.plan.measures
         self._totals: dict[str, list[tuple[int, list[int], list[int]]]] = {measure.name: [] for measure in measures}
         """By measure: a group, its buckets and their totals."""
@@ -44,8 +50,9 @@ class OnePass:
 
     async def weighted_sums(self, clippings: Mapping[str, Clipping]) -> WeightedSums:
         wanted = [measure for measure in self._plan.measures if measure.name in clippings]
-        return await asyncio.to_thread(
-            lambda: {each.name: self._weighted(each, clippings[each.name]) for each in wanted}
+        return await off_the_loop(
+            _numbers(self._spec, self._groups),
+            lambda: {each.name: self._weighted(each, clippings[each.name]) for each in wanted},
         )
 
     def _weighted(self, measure: Measure, clipping: Clipping) -> list[int]:

@@ -2,10 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import lru_cache
 from typing import Any
 
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.sql.rows import REST
+
+_SHORT_CHARACTERS = 10_000
+
+
+def shown_cells(payload: str) -> NoisyRelease:
+    """A stored release without its hidden cells. Short ones are kept in memory, as dashboards repeat them."""
+    return (_read_short if len(payload) <= _SHORT_CHARACTERS else _read)(payload)
+
+
+def _read(payload: str) -> NoisyRelease:
+    return without_rest(NoisyRelease.from_json(payload))
+
+
+_read_short = lru_cache(maxsize=256)(_read)
 
 
 def without_rest(release: NoisyRelease) -> NoisyRelease:

@@ -4,7 +4,6 @@ Guarantees: a role has been debited for every release in `made`, and for all tha
 read before that debit is committed, because reading takes an `Accountant`, which takes the debit's receipt.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -26,7 +25,7 @@ from dpproxy.privacy.execute.groups import PublicInputs
 from dpproxy.privacy.execute.locks import locked_snapshot
 from dpproxy.privacy.execute.reading import Rules, private_read
 from dpproxy.privacy.execute.release import make_release
-from dpproxy.privacy.execute.rest import without_rest
+from dpproxy.privacy.execute.rest import shown_cells, without_rest
 from dpproxy.privacy.execute.upstream import Reader, Upstream
 from dpproxy.privacy.mechanisms.accountant import Accountant
 from dpproxy.privacy.mechanisms.earlier_bounds import BoundEstimate
@@ -38,6 +37,7 @@ from dpproxy.privacy.planning.families import bound_families
 from dpproxy.privacy.planning.releases import Plan
 from dpproxy.privacy.planning.spec import ReleaseSpec
 from dpproxy.privacy.sql.printer import ReleasedRows, Row
+from dpproxy.threads import off_the_loop
 
 
 class Attempts(Protocol):
@@ -79,6 +79,7 @@ class StatementReleases:
         self.receipt: Receipt | None = None
         """The latest, if anything was debited."""
         self.paid = Cost()
+        self.balance_at_start: Balance | None = None
         self.before_debit: Callable[[], Awaitable[None]] | None = None
         self._with_rest: dict[str, NoisyRelease] = {}
 
@@ -116,9 +117,8 @@ class StatementReleases:
             if waits:
                 await releases.lock_questions(self.ledger, (spec.question for spec in self.new), self.rules.read_time)
                 await self.look_up(fresh=False)
-            self.made |= {
-                name: without_rest(NoisyRelease.from_json(each.payload)) for name, each in self.stored.items()
-            }
+                self.balance_at_start = None  # whoever had the turn has paid
+            self.made |= {name: shown_cells(each.payload) for name, each in self.stored.items()}
             unpaid = [spec for spec in self.specs if spec.name in self.stored and self.owed_for(spec)]
             for_stored = [self._debit(spec, self.owed_for(spec), cap_cost=Cost()) for spec in unpaid]
             if self.new:
@@ -139,6 +139,8 @@ class StatementReleases:
         """The role's, with the days that the statement reads."""
         if self.receipt and self.plan.days <= self.receipt.balance.on_days.keys():
             return self.receipt.balance
+        if self.balance_at_start and not self.receipt:
+            return self.balance_at_start
         return (await read_balances(self.ledger, [self.role], self.rules.budget_zone, self.plan.days))[self.role]
 
     async def earlier_bounds(self) -> dict[str, KeptBound]:
@@ -150,20 +152,21 @@ class StatementReleases:
         kept = await self.earlier_bounds() if source.takes_bounds else {}
         inputs = PublicInputs(source.released, source.listed, estimates_of(kept), self.rules.max_groups)
 
-        async with source.upstream.reader(source.time_zone) as reader:
+        async with (
+            source.upstream.reader(source.time_zone) as reader,
+            locked_snapshot(reader, [spec.plan for spec in self.new], self.rules.lock_time),
+        ):
+            # Under the locks, as what they waited for may have been a migration.
             await reader.check_tables(source.catalog, self.plan.tables)
-            async with locked_snapshot(reader, [spec.plan for spec in self.new], self.rules.lock_time):
-                # Again, as what the locks waited for may have been a migration.
-                await reader.check_tables(source.catalog, self.plan.tables)
-                if source.attempts:
-                    costs = await self._attempt_in_turn(source, source.attempts, reader, inputs, for_stored)
-                else:
-                    costs = {spec.name: spec.cost for spec in self.new}
-                    debits = [*for_stored, *(self._debit(spec, spec.cost, spec.cost) for spec in self.new)]
-                    await self._read(self.new, await self._pay(debits), reader, inputs, source)
-                # Outside the snapshot, to see today's definitions, but before a waiting migration gets the locks.
-                async with source.upstream.reader(source.time_zone) as onlooker:
-                    await onlooker.check_tables(source.catalog, self.plan.tables)
+            if source.attempts:
+                costs = await self._attempt_in_turn(source, source.attempts, reader, inputs, for_stored)
+            else:
+                costs = {spec.name: spec.cost for spec in self.new}
+                debits = [*for_stored, *(self._debit(spec, spec.cost, spec.cost) for spec in self.new)]
+                await self._read(self.new, await self._pay(debits), reader, inputs, source)
+            # Outside the snapshot, to see today's definitions, but before a waiting migration gets the locks.
+            async with source.upstream.reader(source.time_zone) as onlooker:
+                await onlooker.check_tables(source.catalog, self.plan.tables)
 
         for spec in self.new:
             if self.rules.reuse_for or spec.is_view:
@@ -171,13 +174,14 @@ class StatementReleases:
                 await self._store(spec, costs[spec.name], list(bounds_from))
 
     async def _store(self, spec: ReleaseSpec, cost: Cost, bounds_from: list[UUID]) -> None:
-        payload, spec_json = await asyncio.to_thread(lambda: (self._with_rest[spec.name].to_json(), spec.to_json()))
+        made = self._with_rest[spec.name]
+        payload = await off_the_loop(len(made.groups) * len(made.sums), made.to_json)
         release = NewRelease(
             self.ids[spec.name],
             self._key(spec),
             cost,
             payload,
-            spec_json,
+            spec.json,
             bounds_from,
             tables=[] if spec.target or spec.plan.feeds else private_tables(spec.plan),
             days=sorted(spec.plan.days),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dpproxy.privacy.accounting.releases import StoredRelease
 from dpproxy.privacy.execute.cells import NoisyRelease
-from dpproxy.privacy.execute.rest import without_rest
+from dpproxy.privacy.execute.rest import shown_cells
 from dpproxy.privacy.execute.statement import StatementReleases
 from dpproxy.privacy.planning.domains import Domain
 from dpproxy.privacy.planning.rankings import LONGEST_RANKING, useful_rankings, with_ranking
@@ -40,7 +40,7 @@ async def use_rankings(releases: StatementReleases, sizes: Mapping[Domain, int],
 
 def _has_rows(stored: StoredRelease | None) -> bool:
     """Only for a role that has paid may anything depend on that."""
-    return bool(stored and stored.paid and without_rest(NoisyRelease.from_json(stored.payload)).occupied)
+    return bool(stored and stored.paid and shown_cells(stored.payload).occupied)
 
 
 async def _stored_ranking(releases: StatementReleases, full: ReleaseSpec, wanted: Ranking) -> Ranking | None:

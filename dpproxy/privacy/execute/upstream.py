@@ -40,6 +40,11 @@ def failed() -> SqlError:
     return SqlError(State.FAILED, "the upstream database failed", "Try again; the operator's log has the cause.")
 
 
+def definition_changed(tables: str) -> SqlError:
+    hint = "Try again: the proxy is catching up with the change."
+    return SqlError(State.FAILED, f"the definition of {tables} has changed upstream", hint)
+
+
 def integers(text: str | None) -> list[int]:
     return list(map(int, (text or "").split()))
 
@@ -74,8 +79,7 @@ class Reader:
         cursor = await psycopg.AsyncRawCursor(self.connection).execute(SIGNATURES, [list(oids)], prepare=True)
         changed = {oid for oid, signature in await cursor.fetchall() if signature != catalog.signatures[oid]}
         if names := [".".join(table.name) for table in catalog.tables.values() if table.oid in changed]:
-            message = f"the definition of {', '.join(names)} has changed upstream"
-            raise SqlError(State.FAILED, message, "Try again: the proxy is catching up with the change.")
+            raise definition_changed(", ".join(names))
 
 
 class Upstream:

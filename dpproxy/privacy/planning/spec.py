@@ -98,7 +98,8 @@ class ReleaseSpec:
         sizes_ranks = any(choice.size == measure.name for choice in self.plan.choices)
         return Buckets(measure.scale, 1 if self.plan.one_group or sizes_ranks else self.mechanism.norm)
 
-    def to_json(self) -> str:
+    @cached_property
+    def json(self) -> str:
         return _CODEC.dumps(self)
 
     @staticmethod
