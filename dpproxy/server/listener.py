@@ -2,8 +2,8 @@
 
 import asyncio
 import errno
-import ipaddress
 import gc
+import ipaddress
 import logging
 import secrets
 import sys

@@ -32,6 +32,11 @@ class Contribution:
         return self.measure.kind is MeasureKind.SUM
 
     @property
+    def may_be_negative(self) -> bool:
+        """Only accuracy rests on this: a bound on the sizes of rows holds for either sign."""
+        return self.is_sum and self.measure.span.low < 0 and not self.measure.is_square
+
+    @property
     def in_steps(self) -> bool:
         """Whether a person's total is kept in whole steps of the grid, such as cents, and added up as float8.
 
@@ -100,6 +105,15 @@ class Contribution:
         total = f"{self._float_sum} {counted}"
         # The stand-in is so far above any bound that the person gets no weight.
         return f"CASE WHEN {total} >= {_EXACT_IN_FLOAT} THEN 1e150 ELSE ({total})::int8 END"
+
+    def exact_total(self) -> str:
+        """Of rows that are counted or summed, and of which none is NaN."""
+        total = f"sum({self.column('value')})" if self.is_sum else "count(*)"
+        return f"{total} FILTER (WHERE {self.column('counted')})"
+
+    def mass_of_exact_totals(self) -> str:
+        """The L1 norm of the person's totals by group, in the unit of `mass_of_rows`."""
+        return f"sum(abs({self.column('total')}))" + (f" * 1e{self.measure.scale}" if self.in_steps else "")
 
     def bucket(self, mass: str) -> str:
         """The slack keeps an exact power of two in its own bucket. `Buckets` allows for it and for rounding."""

@@ -3,8 +3,8 @@
 Two scans of one table are quicker than sorting it by person and group. `tests/privacy/golden/` has each shape.
 
 Requires: both run in one transaction, and so on one snapshot.
-Guarantees: as for `one_pass.py`. A person's mass is here the total size of their rows, which is at least the L1 norm of
-their totals by group. Nothing like it bounds an L2 norm more tightly, so L2 bounds take one pass.
+Guarantees: as for `one_pass.py`. The total size of a person's rows is at least the L1 norm of their totals by group,
+and equals it unless some are negative. Nothing like it gives an L2 norm, so L2 bounds take one pass.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,17 +27,41 @@ from dpproxy.quoting import array_literal
 # Quoted twice, ids grow at most twelvefold, so these fit in a text (1 GB) and in a jsonb object (256 MB).
 MAX_REMEMBERED_BYTES, _BYTES_PER_PERSON = 48 * 10**6, 16
 _MOST_MEASURES = 8
+_SIEVE_BITS = 2**14
 
 _PEOPLE = """\
 unkeyed AS (
     {contributions}
-), person_masses AS (
-    SELECT {person}, {masses}
-    FROM unkeyed
-    GROUP BY {person}
-), people AS (
+), {person_masses}, people AS (
     SELECT {person_text} AS id, {masses_and_buckets}
     FROM person_masses
+)"""
+
+_MASSES_OF_ROWS = """\
+person_masses AS (
+    SELECT {person}, {sizes_of_rows}
+    FROM unkeyed
+    GROUP BY {person}
+)"""
+
+# Rows of both signs cancel within a group, so people who have a negative one are grouped by key. Both branches apply
+# the same test to the same rows, which puts each person in just one. EXISTS only skips a branch that would be empty.
+_MASSES_OF_SIGNED_ROWS = """\
+row_sizes AS (
+    SELECT {person}, {sizes_of_rows}, {has_negative} AS has_negative
+    FROM unkeyed
+    GROUP BY {person}
+), keyed AS (
+    {contributions}
+), person_totals AS (
+    SELECT {person}, {totals}, {has_negative} AS has_negative
+    FROM keyed
+    WHERE EXISTS (SELECT FROM row_sizes WHERE has_negative)
+    GROUP BY {person}, {keys}
+), person_masses AS (
+    SELECT {person}, {masses} FROM row_sizes WHERE NOT has_negative
+    UNION ALL
+    SELECT {person}, {sizes_of_totals} FROM person_totals GROUP BY {person} HAVING bool_or(has_negative)
 )"""
 
 # Who is in which bucket stays on the upstream, in a variable that ends with the transaction.
@@ -69,9 +93,10 @@ WITH {lookups}, contributions AS (
 SELECT group_number, {weighted_sums}
 FROM totals {listed}"""
 
+# The sieve has the bit for the hash of each id in the object, and spares nearly all other rows the search.
 _REMEMBERED_LOSSES = """\
 {name} AS (
-    SELECT jsonb_object_agg(id, {lost_weight}) AS by_id
+    SELECT jsonb_object_agg(id, {lost_weight}) AS by_id, bit_or(B'1'::bit({sieve_bits}) >> {sieve_bit}) AS sieve
     FROM json_to_recordset(current_setting('dpproxy.buckets')::json) AS buckets({bucket} int, ids text),
          unnest(ids::text[]) AS id
     WHERE {bucket} >= {first_clipped}
@@ -94,6 +119,8 @@ def takes_two_passes(spec: ReleaseSpec) -> bool:
     tables = [scan.table for scan in scans(*plan.roots)]
     one_table = sum(table.is_private for table in tables) == 1 and all(table.is_stored for table in tables)
     needs_sorting = not plan.selected and not plan.one_group
+    # Around a centre nearly everyone has negative values, and must be grouped by key anyway.
+    needs_sorting &= not any(measure.shift for measure in measures)
     return additive and in_l1 and one_table and needs_sorting and len(measures) <= _MOST_MEASURES
 
 
@@ -129,13 +156,13 @@ def weighted_sums_sql(
         lookups.append(_losses(_REMEMBERED_LOSSES if remembered else _COMPUTED_LOSSES, part, clipping))
         if remembered:
             lost_weight = f"((SELECT by_id FROM {name}) -> ({rows.person_text}))"
+            may_lose = f"get_bit((SELECT sieve FROM {name}), {_sieve_bit(rows.person_text)}) = 1 AND {counted}"
         else:
             joins += f'\n    LEFT JOIN {name} ON {name}.id = ({rows.person_text}) COLLATE "C"'
-            lost_weight = f"{name}.lost_weight"
-        plain = f"sum({value})" if part.is_sum else "count(*)"
+            lost_weight, may_lose = f"{name}.lost_weight", counted
         lost = f"sum({lost_weight}::numeric * {value})" if part.is_sum else f"sum({lost_weight}::int8)"
-        sums.append(f"{plain} FILTER (WHERE {counted}) AS {part.column('plain')}")
-        sums.append(f"{lost} FILTER (WHERE {counted}) AS {part.column('lost')}")
+        sums.append(f"{part.exact_total()} AS {part.column('plain')}")
+        sums.append(f"{lost} FILTER (WHERE {may_lose}) AS {part.column('lost')}")
         weighted = f"COALESCE({part.column('plain')}::numeric, 0) * {WEIGHT_UNIT} - COALESCE({part.column('lost')}, 0)"
         weighted_sums.append(f"trunc(({weighted}) * 1e{part.measure.scale})")
     return _SECOND_PASS.format(
@@ -153,11 +180,31 @@ def _people(rows: PrivateRows, parts: list[Contribution]) -> str:
     buckets = (f"{part.bucket(part.column('mass'))} AS {part.column('bucket')}" for part in parts)
     return _PEOPLE.format(
         contributions=rows.select((), row_columns(parts, rows, drop_nan=True)),
-        person=rows.person,
-        masses=", ".join(f"{part.mass_of_rows()} AS {part.column('mass')}" for part in parts),
+        person_masses=_person_masses(rows, parts),
         person_text=rows.person_text,
         masses_and_buckets=", ".join([*(part.column("mass") for part in parts), *buckets]),
     )
+
+
+def _person_masses(rows: PrivateRows, parts: list[Contribution]) -> str:
+    sizes_of_rows = ", ".join(f"{part.mass_of_rows()} AS {part.column('mass')}" for part in parts)
+    negatives = [f"{part.column('value')} < 0" for part in parts if part.may_be_negative]
+    if not negatives:
+        return _MASSES_OF_ROWS.format(person=rows.person, sizes_of_rows=sizes_of_rows)
+    return _MASSES_OF_SIGNED_ROWS.format(
+        person=rows.person,
+        sizes_of_rows=sizes_of_rows,
+        has_negative=f"bool_or(({' OR '.join(negatives)}) IS TRUE)",
+        contributions=rows.select(rows.release.keys, row_columns(parts, rows, drop_nan=True)),
+        totals=", ".join(f"{part.exact_total()} AS {part.column('total')}" for part in parts),
+        keys=", ".join(rows.keys),
+        masses=", ".join(part.column("mass") for part in parts),
+        sizes_of_totals=", ".join(part.mass_of_exact_totals() for part in parts),
+    )
+
+
+def _sieve_bit(person_text: str) -> str:
+    return f'(hashtext(({person_text}) COLLATE "C") & {_SIEVE_BITS - 1})'
 
 
 def _losses(template: str, part: Contribution, clipping: Clipping) -> str:
@@ -166,5 +213,10 @@ def _losses(template: str, part: Contribution, clipping: Clipping) -> str:
     listed = array_literal(str(WEIGHT_UNIT - clipping.weight(each)) for each in clipped)
     lost_weight = f"COALESCE(({listed}::int8[])[{bucket} - ({clipped.start}) + 1], {WEIGHT_UNIT})"
     return template.format(
-        name=part.column("clipped"), lost_weight=lost_weight, bucket=bucket, first_clipped=clipped.start
+        name=part.column("clipped"),
+        lost_weight=lost_weight,
+        bucket=bucket,
+        first_clipped=clipped.start,
+        sieve_bits=_SIEVE_BITS,
+        sieve_bit=_sieve_bit("id"),
     )
