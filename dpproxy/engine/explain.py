@@ -11,6 +11,7 @@ from dpproxy.amounts import brief
 from dpproxy.engine.answer import Engine
 from dpproxy.engine.compiler import Compiled
 from dpproxy.engine.request import Request
+from dpproxy.engine.shown_queries import first_queries
 from dpproxy.ir.nodes import Expr
 from dpproxy.ir.walk import free_columns, scans
 from dpproxy.postprocess.derived.wording import describe_sources
@@ -18,7 +19,6 @@ from dpproxy.postprocess.forecast import forecast
 from dpproxy.postprocess.wording import describe_cost
 from dpproxy.privacy.accounting.accounts import Spending
 from dpproxy.privacy.accounting.costs import Cost
-from dpproxy.privacy.execute.queries import first_queries
 from dpproxy.privacy.execute.selection import counts_by_weights, selection_loss
 from dpproxy.privacy.execute.statement import estimates_of
 from dpproxy.privacy.mechanisms.earlier_bounds import BoundEstimate

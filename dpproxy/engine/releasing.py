@@ -8,16 +8,16 @@ from dpproxy.admin.history import Entry
 from dpproxy.engine.compiler import Compiled
 from dpproxy.engine.deriving import Derivations, StatementDeriver
 from dpproxy.engine.price import specs_at
+from dpproxy.engine.prospects import refuse_if_hopeless
 from dpproxy.engine.request import Request
 from dpproxy.engine.services import Services
+from dpproxy.engine.stored_rankings import use_rankings
 from dpproxy.pool import Connection
 from dpproxy.postprocess.estimates import rows_of_releases
 from dpproxy.postprocess.target import TowardsTarget
 from dpproxy.privacy.accounting.budgets import Balance, Role
 from dpproxy.privacy.accounting.costs import Cost
-from dpproxy.privacy.execute.prospects import refuse_if_hopeless
 from dpproxy.privacy.execute.statement import Source, StatementReleases
-from dpproxy.privacy.execute.stored_rankings import use_rankings
 
 _SEARCHES_ALONE = Fraction(1, 2)
 """From this dp.epsilon up a statement finds its own bounds, so that any other role can share its releases."""

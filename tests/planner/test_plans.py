@@ -4,8 +4,8 @@ from dataclasses import fields, is_dataclass, replace
 
 import pytest
 
+from dpproxy.engine.shown_queries import first_queries
 from dpproxy.ir.nodes import Col
-from dpproxy.privacy.execute.queries import first_queries
 from dpproxy.privacy.planning.spec import ReleaseSpec
 from tests.planner.cases import STALE, all_cases, plan_case, shop_generation
 from tests.planner.report import describe, report

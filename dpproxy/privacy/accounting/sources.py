@@ -1,4 +1,4 @@
-"""The stored releases that a role has paid for, from which other answers may be derived at no cost."""
+"""The stored releases that a role has paid for. Whatever is decided or derived from them is post-processing."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,6 +28,20 @@ WITH paid AS (
 SELECT id, view, made_at, is_old FROM found
 WHERE place <= CASE WHEN lasts THEN {_MOST_LASTING} ELSE {_MOST_RECENT} END ORDER BY made_at DESC""".encode()
 
+_UNGROUPED = """
+SELECT spec, payload FROM dpproxy.payments JOIN dpproxy.releases ON id = release
+WHERE role = %(role)s AND NOT payments.lasts AND made_at > now() - make_interval(secs => %(age)s)
+    AND tables && %(tables)s::text[]
+    AND CASE WHEN octet_length(payload) < 5000 THEN payload LIKE ANY (%(patterns)s::text[]) END
+ORDER BY made_at DESC LIMIT 20"""
+_WITH_NO_GROUPS, _WITH_NO_KEYS = '%"groups":[],%', '%"groups":[[]],%'
+
+_BY_KEY = """
+SELECT DISTINCT ON (payments.key) payments.key, payload
+FROM dpproxy.payments JOIN dpproxy.releases ON id = release
+WHERE payments.key = ANY (%s) AND role = %s AND made_at > now() - make_interval(secs => %s)
+ORDER BY payments.key, at DESC"""
+
 
 @dataclass(frozen=True)
 class PaidRelease:
@@ -47,6 +61,19 @@ async def find_paid(
     """
     asked = {"role": role, "tables": list(tables), "days": list(days), "age": max_age, "recent": recent}
     return [PaidRelease(*row) for row in await (await connection.execute(_FIND, asked)).fetchall()]
+
+
+async def read_ungrouped(
+    connection: Connection, role: str, tables: Collection[str], max_age: float
+) -> list[tuple[str, str]]:
+    """The spec and the payload of the role's latest releases that have no keys, or that found no groups."""
+    asked = {"role": role, "tables": list(tables), "age": max_age, "patterns": [_WITH_NO_GROUPS, _WITH_NO_KEYS]}
+    return await (await connection.execute(_UNGROUPED, asked)).fetchall()
+
+
+async def read_by_key(connection: Connection, role: str, keys: Collection[str], max_age: float) -> dict[str, str]:
+    """For those of the keys that have one: the payload of the release that the role paid for last."""
+    return dict(await (await connection.execute(_BY_KEY, [list(keys), role, max_age])).fetchall())
 
 
 async def read_specs(connection: Connection, ids: Collection[UUID]) -> dict[UUID, str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dpproxy.privacy.accounting.releases import StoredRelease
+from dpproxy.privacy.accounting.sources import read_by_key
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.rest import shown_cells
 from dpproxy.privacy.execute.statement import StatementReleases
@@ -17,12 +18,6 @@ from dpproxy.privacy.planning.spec import ReleaseSpec
 
 _FULL_FROM = 10
 """From this epsilon up, noise no longer hides the largest groups of a full release."""
-
-_PAID_FOR = """
-SELECT DISTINCT ON (payments.key) payments.key, payload
-FROM dpproxy.payments JOIN dpproxy.releases ON id = release
-WHERE payments.key = ANY (%s) AND role = %s AND made_at > now() - make_interval(secs => %s)
-ORDER BY payments.key, at DESC"""
 
 
 async def use_rankings(releases: StatementReleases, sizes: Mapping[Domain, int], fresh: bool) -> None:
@@ -51,8 +46,8 @@ async def _stored_ranking(releases: StatementReleases, full: ReleaseSpec, wanted
     feeds = [releases.ids[releases.plan.served_by[name]] for name in full.plan.feeds]
     rankings = (replace(wanted, length=length) for length in range(1, LONGEST_RANKING + 1))
     by_key = {replace(full, plan=replace(full.plan, ranking=each)).key(feeds): each for each in rankings}
-    cursor = await releases.ledger.execute(_PAID_FOR, [list(by_key), releases.role, releases.rules.reuse_for])
-    paid_for = {by_key[key]: payload for key, payload in await cursor.fetchall()}
+    payloads = await read_by_key(releases.ledger, releases.role, by_key, releases.rules.reuse_for)
+    paid_for = {by_key[key]: payload for key, payload in payloads.items()}
     for ranking in sorted(paid_for, key=lambda each: (each.length < wanted.length, each.length)):
         if ranking.length >= wanted.length or len(NoisyRelease.from_json(paid_for[ranking]).groups) != ranking.length:
             return ranking

@@ -12,6 +12,7 @@ from dpproxy.ir.catalog import Catalog
 from dpproxy.ir.functions import not_null
 from dpproxy.ir.nodes import Scan
 from dpproxy.ir.walk import join, scans
+from dpproxy.privacy.accounting.sources import read_ungrouped
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.selection import selection_loss
 from dpproxy.privacy.execute.statement import StatementReleases
@@ -23,15 +24,6 @@ from dpproxy.privacy.planning.statistics import MeasureKind, Purpose
 _DOUBT = 1e-4
 _FEW_PEOPLE = 10  # where no more are needed, the ledger is not worth asking
 _INSIST = "To pay for it all the same, SET dp.fresh = on."
-
-# Releases with no keys, and releases with no groups. The key of a hidden cell is a character that json cannot read.
-_TELLING = """
-SELECT spec, payload FROM dpproxy.payments JOIN dpproxy.releases ON id = release
-WHERE role = %(role)s AND NOT payments.lasts AND made_at > now() - make_interval(secs => %(age)s)
-    AND tables && %(tables)s::text[]
-    AND CASE WHEN octet_length(payload) < 5000
-             THEN replace(payload, 'u0000', 'u0001')::json ->> 'groups' IN ('[]', '[[]]') END
-ORDER BY made_at DESC LIMIT 20"""
 
 
 @dataclass(frozen=True)
@@ -118,11 +110,8 @@ def _most_people(plan: ReleasePlan, earlier: _Earlier) -> float:
 
 async def _read_earlier(releases: StatementReleases, catalog: Catalog) -> list[_Earlier]:
     tables = [scan.table.sql for spec in releases.new for scan in scans(spec.plan.input)]
-    cursor = await releases.ledger.execute(
-        _TELLING, {"role": releases.role, "age": releases.rules.reuse_for, "tables": tables}
-    )
     found = []
-    for spec, payload in await cursor.fetchall():
+    for spec, payload in await read_ungrouped(releases.ledger, releases.role, tables, releases.rules.reuse_for):
         try:
             found.append(_Earlier(ReleaseSpec.from_json(spec, catalog).plan, NoisyRelease.from_json(payload)))
         except LookupError:
