@@ -12,7 +12,7 @@ _MOST_RECENT, _MOST_LASTING = 100, 1000
 _FIND = f"""
 WITH paid AS (
     (SELECT release FROM dpproxy.payments
-     WHERE %(recent)s AND role = %(role)s AND NOT lasts AND at > now() - make_interval(secs => %(age)s)
+     WHERE role = %(role)s AND NOT lasts AND %(recent)s AND at > now() - make_interval(secs => %(age)s)
      ORDER BY at DESC LIMIT {10 * _MOST_RECENT})
     UNION ALL
     SELECT release FROM dpproxy.payments WHERE role = %(role)s AND lasts

@@ -155,9 +155,14 @@ def row_columns(parts: list[Contribution], rows: PrivateRows, drop_nan: bool) ->
 
 
 def one_row_per_measure(parts: list[Contribution], *columns: str) -> str:
-    """A join that turns the numbered columns of each row into one row for each measure."""
-    stacked = ", ".join(f"({part.index}, {', '.join(map(part.column, columns))})" for part in parts)
-    return f"CROSS JOIN LATERAL (VALUES {stacked}) AS stacked(measure, {', '.join(columns)})"
+    """A join that turns the numbered columns of each row into one row for each measure.
+
+    A list of VALUES would be compiled anew for each row.
+    """
+    lists = {"measure": [str(part.index) for part in parts]}
+    lists |= {name: [part.column(name) for part in parts] for name in columns}
+    stacked = ", ".join(f"unnest(ARRAY[{', '.join(items)}]) AS {name}" for name, items in lists.items())
+    return f"CROSS JOIN LATERAL (SELECT {stacked}) AS stacked"
 
 
 def by_measure(factors: list[str]) -> str:

@@ -29,8 +29,8 @@ WITH contributions AS (
     GROUP BY key_0, bucket_0
 ), bucket_totals AS (
     SELECT key_0, measure, bucket, sum(total) AS total, sum(mass) AS mass
-    FROM merged CROSS JOIN LATERAL (VALUES (0, bucket_0, total_0, mass_0), (1, bucket_1, total_1, mass_1)) AS
-        stacked(measure, bucket, total, mass)
+    FROM merged CROSS JOIN LATERAL (SELECT unnest(ARRAY[0, 1]) AS measure, unnest(ARRAY[bucket_0, bucket_1]) AS bucket,
+        unnest(ARRAY[total_0, total_1]) AS total, unnest(ARRAY[mass_0, mass_1]) AS mass) AS stacked
     GROUP BY key_0, measure, bucket
 )
 SELECT group_number, measure,

@@ -30,7 +30,8 @@ WITH contributions AS (
     GROUP BY group_number, bucket_0
 ), bucket_totals AS (
     SELECT group_number, measure, bucket, sum(total) AS total, sum(mass) AS mass
-    FROM merged CROSS JOIN LATERAL (VALUES (0, bucket_0, total_0, mass_0)) AS stacked(measure, bucket, total, mass)
+    FROM merged CROSS JOIN LATERAL (SELECT unnest(ARRAY[0]) AS measure, unnest(ARRAY[bucket_0]) AS bucket,
+        unnest(ARRAY[total_0]) AS total, unnest(ARRAY[mass_0]) AS mass) AS stacked
     GROUP BY group_number, measure, bucket
 )
 SELECT group_number, measure,

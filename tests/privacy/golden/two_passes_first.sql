@@ -50,6 +50,7 @@ WITH unkeyed AS (
 )
 SELECT measure, bucket, trunc(sum(mass) * (ARRAY[1e0, 1])[measure + 1]),
        (SELECT set_config('dpproxy.buckets', document, true) <> '' FROM remembered) AND bool_and(ids IS NOT NULL)
-FROM buckets CROSS JOIN LATERAL (VALUES (0, bucket_0, mass_0), (1, bucket_1, mass_1)) AS stacked(measure, bucket, mass)
+FROM buckets CROSS JOIN LATERAL (SELECT unnest(ARRAY[0, 1]) AS measure, unnest(ARRAY[bucket_0, bucket_1]) AS bucket,
+    unnest(ARRAY[mass_0, mass_1]) AS mass) AS stacked
 WHERE bucket IS NOT NULL
 GROUP BY measure, bucket
