@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sysconfig
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -70,18 +71,34 @@ def clinic_policy(postgres, clinic, spare_ledger, tmp_path):
     return write
 
 
-@pytest.fixture(scope="session")
-def demo_server():
+@contextmanager
+def compose_server(edit=str):
     """A server set up as the compose file sets up its own: the demo's data in "shop", and the role dpproxy."""
     scripts = re.findall(r"- (\S+):/docker-entrypoint-initdb\.d/", (ROOT / "docker/compose.yaml").read_text())
     with Postgres(work_mem="64MB") as server:
         with server.connect() as admin:
             admin.execute("CREATE DATABASE shop")
         for script in scripts:
-            psql = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", ROOT / "docker" / script, server.url(database="shop")]
             subprocess.run(
-                psql, check=True, capture_output=True, env={**os.environ, "PROXY_DB_PASSWORD": "it's secret"}
+                ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", server.url(database="shop")],
+                input=edit((ROOT / "docker" / script).read_text(encoding="utf-8")).encode(),
+                env={**os.environ, "PROXY_DB_PASSWORD": "it's secret"},
+                check=True,
+                capture_output=True,
             )
+        yield server
+
+
+@pytest.fixture(scope="session")
+def demo_server():
+    with compose_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def small_demo_server():
+    """The same tables with twenty people, for tests that read only their definitions."""
+    with compose_server(lambda sql: re.sub(r"(generate_series\(\d), \d{5}\)", r"\1, 20)", sql)) as server:
         yield server
 
 

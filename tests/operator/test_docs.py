@@ -18,9 +18,9 @@ POLICIES = [text for name in ("policy", "deployment", "access-logs") for _, text
 
 
 @pytest.mark.parametrize("text", POLICIES, ids=range(len(POLICIES)))
-def test_each_policy_example_fits_the_demo(demo_server, tmp_path, monkeypatch, text):
+def test_each_policy_example_fits_the_demo(small_demo_server, tmp_path, monkeypatch, text):
     for name in ("UPSTREAM", "LEDGER"):
-        monkeypatch.setenv(f"DPPROXY_{name}", demo_server.url(database="shop"))
+        monkeypatch.setenv(f"DPPROXY_{name}", small_demo_server.url(database="shop"))
     path = tmp_path / "dpproxy.toml"
     path.write_text(text if "[tables." in text else f'{text}[tables.customers]\nperson = "id"')
     policy = file.load_policy(path)

@@ -234,16 +234,18 @@ def _choose(noise, accountant, call, lists, sensitivity, loss, monotone=False):
 
 
 class _TapedNoise(Noise):
+    """A replay draws nothing, as the recorded outputs take the place of whatever it gives."""
+
     def __init__(self, tape):
         self.tape, self.offsets = tape, []
 
     def perturb(self, values, scale, mechanism):
         self.scale, self.is_gaussian = scale, mechanism is GAUSSIAN
-        return self.tape.real.perturb(values, scale, mechanism)
+        return list(values) if self.tape.earlier else self.tape.real.perturb(values, scale, mechanism)
 
     def pick(self, options, rate):
         self.rate = max(self.rate, rate)
-        return self.tape.real.pick(options, rate)
+        return 0 if self.tape.earlier else self.tape.real.pick(options, rate)
 
     def uniform(self, count):
         """The draw within a merged candidate lands on the position that was chosen."""

@@ -40,7 +40,9 @@ def test_the_threshold_keeps_to_delta_for_any_number_of_keys(loss, delta, one_ke
     # At worst, other people have brought each of the person's keys just up to the floor.
     distances = np.array([rule.threshold - rule.floor - share(rule, count) for count in keys.tolist()])
     assert scale > 300 or mechanism is LAPLACE, "so wide that the integral stands for the sum"
-    chances = stats.norm.sf(distances / scale) if mechanism is GAUSSIAN else [exceeds(d, scale) for d in distances]
+    chances = (
+        stats.norm.sf(distances / scale) if mechanism is GAUSSIAN else [exceeds(d, scale) for d in distances.tolist()]
+    )
     assert max(keys * chances) <= float(delta)
 
 

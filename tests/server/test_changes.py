@@ -9,6 +9,7 @@ import pytest
 from dpproxy.wire import messages
 from dpproxy.wire.messages import SYNC, Bind
 from tests.server.test_operation import get
+from tests.support.commands import Operator
 from tests.support.postgres import eventually
 from tests.support.proxy import ProxyProcess, failure, spent, value
 from tests.support.raw import logged_in, states
@@ -265,8 +266,8 @@ def test_limits_change_at_once_and_the_log_names_what_needs_a_restart(club, edit
 
 
 def test_check_and_serve_name_what_is_left_out_and_what_has_no_list(club):
-    done = club.cli("check")
-    assert "shops: public: every row is shown exactly; leaves out wage" in done.stdout
-    assert "no expose list for users, carts, items, adults, notes." in done.stderr
+    done = Operator(club.config).run("check")
+    assert "shops: public: every row is shown exactly; leaves out wage" in done.out
+    assert "no expose list for users, carts, items, adults, notes." in done.err
     assert logged(club, "columns left out")[0]["columns"] == ["wage"]
     assert logged(club, "tables have no expose list")[0]["tables"] == ["users", "carts", "items", "adults", "notes"]

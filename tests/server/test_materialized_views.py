@@ -1,7 +1,6 @@
 """Materialized views: what they cost, who may see what of them, and how long they last."""
 
 import asyncio
-import json
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import pytest
 
 from dpproxy.engine.views import editor, expansion, rules
 from dpproxy.engine.views.store import ViewStore
+from tests.support.commands import Operator
 from tests.support.noise import NoNoise, seeded
 from tests.support.postgres import eventually
 from tests.support.proxy import SHOP_POLICY, Proxy, failure, spent, value
@@ -233,12 +233,13 @@ def test_views_are_on_every_proxy_and_follow_its_policy(proxy, name, tmp_path):
 def test_the_operator_lists_and_drops_views(proxy, name):
     with proxy.connect() as session:
         session.execute(f'CREATE MATERIALIZED VIEW {name} AS {CELLS}; CREATE VIEW "{name}\x1b" AS TABLE {name}')
-        listed = proxy.cli("view", "list").stdout
+        operator = Operator(proxy.config)
+        listed = operator.run("view", "list").out
         assert f"{name}  materialized view of {session.info.user}" in listed and "\x1b" not in listed
-        [entry] = (each for each in json.loads(proxy.cli("view", "list", "--json").stdout) if each["name"] == name)
+        [entry] = (each for each in operator.json("view", "list") if each["name"] == name)
         assert (entry["epsilon"], entry["definition"]) == (1, CELLS)
-        assert "--cascade" in proxy.cli("view", "drop", name).stderr
-        assert proxy.cli("view", "drop", name, "--cascade").stdout.count("Dropped") == 2
+        assert "--cascade" in operator.fails("view", "drop", name)
+        assert operator.run("view", "drop", name, "--cascade").out.count("Dropped") == 2
         assert state(session, f"TABLE {name}") == "42P01"
 
 

@@ -11,6 +11,7 @@ With no word, the answer has PostgreSQL's names, types and rows, and costs epsil
 import re
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tests.support.answers import EXACT, HUGE_EPSILON, assert_same_rows, columns
@@ -29,8 +30,13 @@ def is_refusal(case):
     return any(re.fullmatch(r"\d[\dA-Z]{4}", word) for word in case.values[1][:1])
 
 
-def spending(session):
-    return session.execute("SELECT coalesce(sum(epsilon), 0), coalesce(sum(delta), 0) FROM dp.history").fetchone()
+@pytest.fixture(scope="module")
+def spending(shared_proxy):
+    """Gives the sums of a session's debits, on days of data too. dp.history would cost as much as the case does."""
+    sums = """SELECT coalesce(sum(epsilon), 0), coalesce(sum(delta), 0)
+              FROM dpproxy.debits JOIN dpproxy.statements s ON s.id = statement WHERE role = %s"""
+    with psycopg.connect(shared_proxy.ledger_url, autocommit=True) as ledger:
+        yield lambda session: ledger.execute(sums, [session.info.user]).fetchone()
 
 
 def is_ordered(sql):
@@ -40,7 +46,7 @@ def is_ordered(sql):
 
 
 @pytest.mark.parametrize(("sql", "words"), [case for case in load() if not is_refusal(case)])
-def test_answered(noiseless, plain, sql, words):
+def test_answered(noiseless, plain, spending, sql, words):
     assert set(words) <= {"selects", "near", "shape", "free"}
     before = spending(noiseless)
     answer, truth = noiseless.execute(sql), plain.execute(sql)
@@ -55,7 +61,7 @@ def test_answered(noiseless, plain, sql, words):
 
 
 @pytest.mark.parametrize(("sql", "words"), [case for case in load() if is_refusal(case)])
-def test_refused(noiseless, sql, words):
+def test_refused(noiseless, spending, sql, words):
     before = spending(noiseless)
     error = failure(noiseless, sql)
     assert error is not None, "it was answered"

@@ -14,12 +14,12 @@ import pytest
 from dpproxy.policy.check import build_catalog
 from dpproxy.policy.file import load_policy
 from dpproxy.server.listener import running
-from testbed.proxy import ENVIRONMENT, PROGRAM, add_role, serve, write_config
+from testbed.proxy import ENVIRONMENT, PROGRAM, serve, write_config
 from tests.support.mirrors import mirror_programs
 from tests.support.noise import seeded
 from tests.support.postgres import DATA
+from tests.support.roles import PASSWORD, Roles
 
-PASSWORD = "only-for-tests"
 SHOP_POLICY = (DATA / "shop.toml").read_text()
 
 
@@ -32,6 +32,7 @@ class Proxy:
     def __init__(self, postgres, database, folder, policy=SHOP_POLICY, ledger_url=None):
         self.postgres, self.database, self.new_noise = postgres, database, seeded(0)
         self.ledger_url = ledger_url or postgres.url(database=postgres.create_database())
+        self._roles = Roles(self.ledger_url)
         path = folder / f"dpproxy-{uuid.uuid4().hex[:6]}.toml"
         self.config = write_config(path, postgres.url(database=database), self.ledger_url, policy)
 
@@ -41,6 +42,7 @@ class Proxy:
 
     def __exit__(self, *_):
         self.stop()
+        self._roles.close()
 
     def start(self):
         policy, ready = load_policy(self.config), Future()
@@ -71,7 +73,7 @@ class Proxy:
         budget = {
             key: v if key in ("renew", "accounting") else Fraction(str(v)) for key, v in given.items() if v is not None
         }
-        add_role(self.ledger_url, name, PASSWORD, budget, settings or {})
+        self._roles.add(name, budget, settings or {})
         return name
 
     def url(self, role, password=PASSWORD):
