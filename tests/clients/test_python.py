@@ -4,12 +4,10 @@ import asyncio
 import datetime
 
 import asyncpg
-import pandas as pd
 import pg8000.dbapi
 import psycopg
 import psycopg2
 import pytest
-import sqlalchemy
 
 from tests.support.proxy import PASSWORD
 
@@ -86,6 +84,10 @@ def test_pg8000_syncs_after_every_step(shop, role, truth, bill):
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "pg8000"])
 def test_sqlalchemy_reflects_and_pandas_reads(shop, role, truth, bill, driver):
+    # Here, so that only one worker spends seconds loading them.
+    import pandas as pd
+    import sqlalchemy
+
     engine = sqlalchemy.create_engine(shop.url(role).replace(":", f"+{driver}:", 1), pool_pre_ping=True)
     tables = sqlalchemy.MetaData()
     tables.reflect(engine)
