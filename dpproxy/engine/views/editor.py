@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from uuid import UUID
 
-import psycopg
-
 from dpproxy.admin.roles import list_roles
 from dpproxy.admin.views import TEMPORARY, Contents, Namespace, View, locked_namespace, write_namespace
 from dpproxy.engine.materialize import materialize
@@ -33,11 +31,10 @@ from dpproxy.engine.views.store import ViewStore, require_exposed, source_of
 from dpproxy.errors import SqlError, State, past_limit, unsupported
 from dpproxy.ir.catalog import TableName
 from dpproxy.ir.fingerprint import digest
-from dpproxy.logs import log_database_error
 from dpproxy.mirror.binder import Reading
 from dpproxy.pool import Pool
 from dpproxy.privacy.accounting.costs import Cost
-from dpproxy.privacy.accounting.ledger import SETUP
+from dpproxy.privacy.accounting.ledger import SETUP, ledger_failures
 from dpproxy.privacy.accounting.releases import lock_questions, unlock_questions
 from dpproxy.settings import Settings
 
@@ -242,7 +239,7 @@ class ViewEditor:
     async def _claim(self, role: str, name: str) -> AsyncIterator[None]:
         """Keep others, on any proxy, from the name and from the role's room for views, so that what is free before a
         debit is free after it. The locks end with the connection, so a killed proxy holds none."""
-        try:
+        with ledger_failures():
             async with self._turns[role], self._claims.connection() as connection:
                 await lock_questions(connection, [digest("views of", role), digest("view", name)])
                 try:
@@ -250,10 +247,6 @@ class ViewEditor:
                     yield
                 finally:
                     await unlock_questions(connection)
-        except psycopg.Error as error:
-            log_database_error("ledger failed", error)
-            hint = "Try again; the operator's log has the cause."
-            raise SqlError(State.FAILED, "the privacy ledger is not available", hint) from None
 
 
 def _shared(namespace: Namespace) -> Namespace:
