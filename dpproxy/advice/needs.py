@@ -197,7 +197,8 @@ class Workload:
             keys.extend(wanted)
             return True
 
-        kept = frozenset(each for each in conditions if not moved(each))
+        # The count for a mean tests its value for NULL. A key for that would only spread the sum over more cells.
+        kept = frozenset(each for each in conditions if _is_not_null(each) or not moved(each))
         if not (isinstance(value, Case) and moved(*(part for when in value.whens for part in conjuncts(when)))):
             return [Total(value, kept)]
         results = [uncast(result) for result in value.results]
@@ -254,6 +255,13 @@ def _buckets_under(value: Expr) -> list[Key] | None:
 def _excludes(condition: Expr) -> bool:
     """As `status <> 'cancelled'` does. As a key it would add up the noise of all the other values' cells."""
     return isinstance(condition, Call) and condition.name in ("<>", "not", "is distinct from")
+
+
+def _is_not_null(condition: Expr) -> bool:
+    match condition:
+        case Call("not", (Call("is null"),)):
+            return True
+    return False
 
 
 def _names_undeclared(condition: Expr) -> bool:
