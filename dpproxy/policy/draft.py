@@ -1,7 +1,7 @@
 """Drafting a policy from the keys in a database's catalog. No row is read, and no table is made public."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -40,7 +40,8 @@ def draft_policy(conninfo: str, person_table: str, person_column: str | None = N
     settled, doubtful = _follow_keys(tables, people, person)
     lines = [_HEADER, *_connections(conninfo)]
     for name, entry in {people.name: f"person = {toml_text(person.name)}", **settled}.items():
-        lines += ["", _heading(tables[name]), entry, *_columns(tables[name], people), *_one_person(tables[name])]
+        labels = _labels(people, person, tables.values()) if name == people.name else ()
+        lines += ["", _heading(tables[name]), entry, *_columns(tables[name], labels), *_one_person(tables[name])]
     links = {r.columns[0] for t in tables.values() for r in t.declared_foreign_keys if _is_direct(r, people, person)}
     for name, table in tables.items():
         if name != people.name and name not in settled:
@@ -105,22 +106,33 @@ def _heading(table: Table) -> str:
     return f"[{toml_key('tables', written_name(table.name))}]"
 
 
-def _columns(table: Table, people: Table) -> Iterator[str]:
-    hidden = dict(_hidden(table, people))
+def _columns(table: Table, labels: Collection[str] = ()) -> Iterator[str]:
+    hidden = dict(_hidden(table, labels))
     yield f"expose = {toml_text([column.name for column in table.columns if column.name not in hidden])}"
     for name, reason in hidden.items():
         yield f"{toml_key('columns', name)} = {{ hidden = true }}  # {reason}"
 
 
-def _hidden(table: Table, people: Table) -> Iterator[tuple[str, str]]:
+def _hidden(table: Table, labels: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each with its reason. A column that joins tables stays visible, whatever its name."""
     joining = {name for reference in table.declared_foreign_keys for name in reference.columns} | set(table.primary_key)
     for column in table.columns:
-        words = "_{}_".format(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", column.name).lower())
         if column.is_virtual:
             yield column.name, "a virtual generated column could raise an error for one row; it must stay hidden"
-        elif column.name not in joining and (_IDENTIFYING.search(words) or (table is people and "_name_" in words)):
+        elif column.name not in joining and (column.name in labels or _IDENTIFYING.search(_words(column))):
             yield column.name, "may identify people; to expose it, remove this line and list it above"
+
+
+def _labels(people: Table, person: Column, tables: Iterable[Table]) -> set[str]:
+    """The names of people, and the texts that tell them apart and that no table is joined on."""
+    references = (each for table in tables for each in table.declared_foreign_keys if each.table == people.name)
+    joined_on = {person.name, *(name for reference in references for name in reference.key)}
+    unique = {c.name for c in people.columns if c.type.family == "text" and (c.name,) in people.unique_keys}
+    return {column.name for column in people.columns if "_name_" in _words(column)} | (unique - joined_on)
+
+
+def _words(column: Column) -> str:
+    return "_{}_".format(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", column.name).lower())
 
 
 def _one_person(table: Table) -> Iterator[str]:
@@ -143,5 +155,5 @@ def _question(table: Table, choices: list[str], likely: list[str], people: Table
         yield f"# QUESTION: {name} has no foreign key that leads to {person}."
         yield "# If it is about people, name its person column. Make it public only if anyone may see all of it."
         choices = [f"person = {toml_text(column)}" for column in likely] or ['person = "..."', "public = true"]
-    yield from (f"# {line}" for line in (_heading(table), *choices, *_columns(table, people)))
+    yield from (f"# {line}" for line in (_heading(table), *choices, *_columns(table)))
     yield from _one_person(table)
