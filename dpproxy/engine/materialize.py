@@ -6,7 +6,7 @@ from fractions import Fraction
 from uuid import UUID
 
 from dpproxy.admin import history
-from dpproxy.amounts import round_down
+from dpproxy.amounts import brief, percent, round_down
 from dpproxy.engine.answer import Engine
 from dpproxy.engine.compiler import Compiled
 from dpproxy.engine.price import price_of
@@ -17,7 +17,7 @@ from dpproxy.errors import SqlError, State, past_limit
 from dpproxy.postprocess.derived.raw import raw_rows
 from dpproxy.postprocess.notice import write_notice
 from dpproxy.postprocess.wording import describe_cost, describe_left
-from dpproxy.privacy.accounting.budgets import Role
+from dpproxy.privacy.accounting.budgets import Balance, Role
 from dpproxy.privacy.accounting.costs import Cost
 from dpproxy.privacy.accounting.debits import debit
 from dpproxy.privacy.accounting.refusals import check_price
@@ -57,6 +57,8 @@ async def materialize(
         async with engine.ledger() as ledger:
             releasing = Releasing(engine.services, ledger, request, compiled, role, price)
             await releasing.as_view(statement_text)
+            if share is not None:
+                _require_left(await releasing.releases.balance(), plan, price, share)
         balance, releases = await releasing.obtain_in_turn(entry, waiting), releasing.releases
         rows = await result_rows(engine.upstream, request.question, compiled, raw_rows(plan, releases.made), {})
         entry.outcome = Outcome.ANSWERED
@@ -108,6 +110,17 @@ def _share_of(role: Role, plan: Plan, share: Fraction) -> Cost:
             "Change the share.",
         ) from None
     return cost
+
+
+def _require_left(balance: Balance, plan: Plan, price: Cost, share: Fraction) -> None:
+    """The debit would refuse it too, but would advise another dp.epsilon, which a share does not heed."""
+    accounts = [balance.main] if any(release.undated for release in plan.releases) else []
+    left = min(account.left.loss for account in (*accounts, *map(balance.day, plan.days)))
+    if left < price.loss:
+        most = round_down(share * left / price.loss, 3)
+        advice = f"Create the view WITH (share = {brief(most)}) or less, or ask" if most else "Ask"
+        message = f"the privacy budget is exhausted: the view costs {percent(share)} of it and {percent(most)} is left"
+        raise SqlError(State.NO_BUDGET, message, f"{advice} the operator for more.")
 
 
 def _check_cells(compiled: Compiled) -> None:

@@ -44,7 +44,8 @@ def declare(connection: Connection, column: Column, entry: ColumnEntry) -> Colum
     if (entry.values or entry.values_from) and not _is_listable(kind):
         raise MistakeError(key, f"a column of type {column.mirror_type} cannot have public values")
     if entry.grain and kind.name not in ("timestamp", "timestamptz"):
-        raise MistakeError(key, f"grain needs a timestamp column, not {column.mirror_type}")
+        cure = "to coarsen another, hide it or expose a view that truncates it"
+        raise MistakeError(key, f"grain needs a timestamp column, not {column.mirror_type}; {cure}")
     whole_day = kind.name.startswith("timestamp") and re.fullmatch(r"\d{4}-\d\d-\d\d", entry.max or "")
     low, high = limit(entry.min), limit(f"{entry.max} 23:59:59.999999" if whole_day else entry.max)
     if low and high and evaluate(f"{typed(low)} > {typed(high)}") == ("true",):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.derived.market import JOINED, assert_like_postgres, exact_session, is_derived, make_view
 from tests.support.noise import NoNoise, seeded
-from tests.support.proxy import spent, value
+from tests.support.proxy import failure, spent, value
 
 MEASURES = "count(*) AS n, count(total) AS priced, sum(total) AS revenue, sum(units) AS units"
 MONTHLY = f"SELECT date_trunc('month', placed) AS month, tier, channel, good, {MEASURES} {JOINED} GROUP BY 1, 2, 3, 4"
@@ -198,3 +198,12 @@ def test_generated_views_and_statements(market, seed):
             if all(None not in row[-3:] for row in plain.execute(sql)):
                 assert_like_postgres(market, session, sql)
     assert derived or seed >= 3
+
+
+def test_a_share_that_is_not_left_is_refused_with_the_share_that_is(market):
+    create = "CREATE MATERIALIZED VIEW {} WITH (share = {}) AS SELECT channel, count(*) FROM sales GROUP BY 1"
+    with market.connect(market.role(epsilon=2, accounting="zcdp")) as session:
+        session.execute(create.format("most_of_it", 0.825))
+        error = failure(session, create.format("the_rest", 0.5))
+        assert error.sqlstate == "53400" and "share = 0.175" in error.diag.message_hint
+        session.execute(create.format("the_rest", 0.175))

@@ -323,7 +323,8 @@ class _Labeller:
         if people.identifies(key_values, people.made_present(rows.identifiers)):
             raise revealing(
                 "each group would be one person, but for a NULL group that mixes people",
-                "Group by the person column of a table that every row has, or add WHERE ... IS NOT NULL.",
+                "Such groups cannot be shown. To aggregate over them in an outer query, group by the person column of "
+                "a table that every row has, or add WHERE ... IS NOT NULL.",
             )
         release = Release(rows.rel, rows.owner, keys, across.with_people_marked(aggregates, rows))
         if rows.padding:
