@@ -211,13 +211,14 @@ def _probe(noise, _, call, *arguments):
     return output
 
 
-def _pick_until_stop(noise, _, call, shortlist, bar, rule):
-    """Its picks go on a tape of their own. It may make as many as its length, so all of those count."""
-    tape, noise.tape = noise.tape, Tape()
+def _pick_until_stop(noise, accountant, call, shortlist, bar, rule):
+    """Its picks go on a tape of their own. Those of the output count, with the stop if it was picked."""
+    tape, noise.tape, before = noise.tape, Tape(), accountant._loss_left
     output = tape.output(call())
     first, noise.tape = noise.tape.steps[0], tape
-    stop = int(first.lists[0].scores[-1])
-    tape.steps.append(Shortlist(dict(shortlist), stop, noise.rate, first.sensitivity, first.loss * rule.length, output))
+    stop, picks = int(first.lists[0].scores[-1]), min(len(output) + 1, rule.length)
+    accountant._loss_left = before - rule.loss * picks
+    tape.steps.append(Shortlist(dict(shortlist), stop, noise.rate, first.sensitivity, first.loss * picks, output))
     return output
 
 

@@ -103,12 +103,30 @@ def test_a_person_who_changes_a_full_shortlist_stays_within_delta(mechanism, mon
             accountant = accountant_for(tape.new_noise(), **{mechanism.loss_name: loss}, delta=delta)
             with taping():
                 ranking.rank_unlisted(accountant, scores_of(people), 2, loss, delta)
-            steps += tape.steps
+            steps += tape.steps[:1]
         a, b = steps
         assert a.moved(b) <= a.sensitivity
         assert max(a.delta(b), b.delta(a)) <= delta
         with_strays += a.scores.keys() != b.scores.keys()
     assert with_strays > 20
+
+
+@each_mechanism
+def test_what_an_early_stop_leaves_buys_more_keys_within_the_price(mechanism):
+    loss, delta = Fraction(1, 10), Fraction(1, 10**6)
+    needed = stop_rule(mechanism, 20, loss, delta).margin // SCORE_UNIT
+    people = {(str(key),): needed * 3 // 4 - key for key in range(30)} | {("top",): 2 * needed}
+    runs = []
+    for extra in (0, 1):
+        runs.append(Tape(*runs))
+        accountant = accountant_for(runs[-1].new_noise(), **{mechanism.loss_name: loss}, delta=delta)
+        with taping():
+            scores = scores_of({key: count + extra for key, count in people.items()} | {("stray",): extra})
+            assert len(ranking.rank_unlisted(accountant, scores, 20, loss, delta).keys) >= 5
+    pairs = list(zip(runs[0].steps, runs[1].steps, strict=True))
+    assert len(pairs) > 1 and sum(a.loss for a, _ in pairs) <= loss
+    assert all(a.moved(b) <= a.sensitivity for a, b in pairs)
+    assert 0 < sum(b.delta(a) for a, b in pairs) <= delta
 
 
 def test_forgetting_low_keys_changes_no_shortlist(monkeypatch):

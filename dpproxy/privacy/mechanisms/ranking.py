@@ -110,13 +110,25 @@ def rank_unlisted(accountant: Accountant, scores: Scores, length: int, loss: Fra
     The shortlist is the keys that score more than the highest one outside the first SHORTLIST. That bar rises by 0 to 1
     person, as every score does. So a key that is on the shortlist of only one of two neighbours is at most one person
     above the bar there, or two if the person was replaced, which is what `pick_until_stop` requires.
+
+    Only the picks that are made cost anything. After an early stop, what is left buys fewer picks of twice the
+    sharpness, which bring the stop lower. Those rounds follow from the picks alone, and their deltas halve.
     """
     for_cap = _loss_for_cap(scores, length, loss)
-    rule = stop_rule(accountant.mechanism, length, loss - for_cap, delta)
+    mechanism, left = accountant.mechanism, loss - for_cap
+    rule = stop_rule(mechanism, length, left, delta / 2)
     cap = _choose_cap(accountant, scores, length, rule.margin / SCORE_UNIT, for_cap)
     bar = int(scores.largest(cap, SHORTLIST + 1)[-1])
     shortlist = {key: score for key, score in zip(scores.keys, scores.by_cap[cap].tolist(), strict=True) if score > bar}
-    return Ranked(pick_until_stop(accountant, shortlist, bar, rule), rule.margin // SCORE_UNIT + 1)
+    picked: list[Key] = []
+    while True:
+        found = pick_until_stop(accountant, {key: shortlist[key] for key in shortlist if key not in picked}, bar, rule)
+        picked += found
+        left -= rule.loss * (len(found) + 1)
+        picks = left // (rule.loss * 2**mechanism.norm)
+        if picks < 1:
+            return Ranked(picked, rule.margin // SCORE_UNIT + 1)
+        rule = stop_rule(mechanism, picks, left, rule.delta / 2)
 
 
 @dataclass(frozen=True)
@@ -149,7 +161,8 @@ def pick_until_stop(accountant: Accountant, shortlist: Mapping[Key, int], bar: i
 
     Requires: a person raises the bar, and the scores of the keys that both neighbours have, by 0 to SCORE_UNIT. A key
     that only one of them has, a stray, is at most two units above the bar. There are at most SHORTLIST keys.
-    Guarantees: private for the rule's losses, but for events of probability delta.
+    Guarantees: private for the rule's loss for each pick made, the stop's included, but for events of
+    probability delta.
 
     The picks are in the order of the scores plus Gumbel noise, so a stray comes before the stop with a chance below
     delta. Given that none does, the picks are those from the shared keys and a stop that has the strays' weight added
