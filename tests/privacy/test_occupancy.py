@@ -45,3 +45,10 @@ def test_false_rows_do_not_grow_with_the_true_ones(mechanism):
 def test_sums_that_are_plainly_negative_have_rows():
     sums = NoisySums([-50, 0, 40, -12], LAPLACE, Fraction(1), Fraction(1))
     assert occupied_groups([sums], [(0,), (1,), (2,), (3,)]) == [0, 2, 3]
+
+
+def test_a_short_list_with_no_sign_of_empty_groups_keeps_weaker_ones():
+    values, groups = [20, 9, 6, 4.5, 3.5, 3], [(group,) for group in range(60)]
+    assert len(occupied_groups([NoisySums(values, LAPLACE, Fraction(1), Fraction(1))], groups[:6])) == 6
+    among_empty = NoisySums(values + [-1, 1] * 27, LAPLACE, Fraction(1), Fraction(1))
+    assert occupied_groups([among_empty], groups) == [0, 1]

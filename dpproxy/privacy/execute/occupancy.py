@@ -9,7 +9,7 @@ from dpproxy.privacy.mechanisms.clipping import NoisySums
 from dpproxy.privacy.mechanisms.mechanism import GAUSSIAN
 
 # How many empty groups may be expected to pass: for each group that does, in all, and by the strict bar.
-_FALSE_SHARE, _MOST_FALSE, _STRICT_LEVEL = 0.02, 0.5, 1e-4
+_FALSE_SHARE, _MOST_FALSE, _STRICT_LEVEL = 0.02, 0.3, 1e-4
 _KEY_LEVEL = 0.01
 
 
@@ -25,11 +25,13 @@ def occupied_groups(measures: Sequence[NoisySums], groups: Sequence[Sequence[Has
         return list(range(count))
     mechanism = measures[0].mechanism
 
-    def reached_by_noise(expected: float) -> float:
-        return mechanism.exceeded_with(expected / (2 * count * len(measures)))
-
-    strict = reached_by_noise(_STRICT_LEVEL)
+    strict = mechanism.exceeded_with(_STRICT_LEVEL / (2 * count * len(measures)))
     by_measure = [_strengths(sums, strict) for sums in measures]
+    doubtful = sum(map(_doubtful, measures, by_measure))
+
+    def reached_by_noise(expected: float) -> float:
+        return mechanism.exceeded_with(expected / (2 * doubtful))
+
     strengths = list(map(max, zip(*by_measure, strict=True)))
     ranked = sorted(strengths, reverse=True)
     passing = (k for k in range(count, 0, -1) if ranked[k - 1] >= reached_by_noise(min(k * _FALSE_SHARE, _MOST_FALSE)))
@@ -52,6 +54,15 @@ def _strengths(sums: NoisySums, strict: float) -> list[float]:
     sizes = [sums.strength_in(group) for group in range(len(sums.values))]
     signed = [-size if value < 0 else size for size, value in zip(sizes, sums.values, strict=True)]
     return sizes if min(signed) <= -strict else signed
+
+
+def _doubtful(sums: NoisySums, strengths: Sequence[float]) -> int:
+    """About how many empty groups have a strength above zero (after Storey 2002).
+
+    Noise takes as many of them below zero as above. Where sizes count whatever their sign, it may be all groups.
+    """
+    below = [strength for value, strength in zip(sums.values, strengths, strict=True) if value < 0]
+    return len(strengths) if max(below, default=0) > 0 else len(below) + 1
 
 
 def _keys_with_rows(
