@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from dpproxy.ir.aggregates import SPREADS
+from dpproxy.postprocess.cut_off import cut_off
 from dpproxy.privacy.execute.influences import influence_unit
 from dpproxy.privacy.mechanisms.clipping import NoisySums
 from dpproxy.privacy.planning.formulas import Number, Values, aggregate_value, aggregates_in, slopes
@@ -15,7 +16,7 @@ from dpproxy.privacy.planning.statistics import Influence
 _FEW_ROWS, _FEW_PEOPLE = Fraction(1, 20), Fraction(1, 10)
 _LARGEST = Fraction(10**250)
 # The part of all that was cut off which may pull one way: against a total of clear sign, and in one that is near zero.
-_AGAINST_THE_SIGN, _EITHER_WAY = 0.2, 0.6
+_AGAINST_THE_SIGN, _EITHER_WAY = 0.1, 0.6
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,14 @@ class Estimated:
         low, high = middle - Fraction(math.hypot(*falls)), middle + Fraction(math.hypot(*rises))
         return min(low, self.value), max(high, self.value)
 
+    @property
+    def reach(self) -> float | None:
+        """How far the further end of its interval is from it. None if an end is not known."""
+        low, high = self.interval
+        if self.value is None or low is None or high is None:
+            return None
+        return float(max(self.value - low, high - self.value))
+
     def _at(self, values: Values) -> Number | None:
         return aggregate_value(self._function, self._parts, self._sums, values)
 
@@ -127,16 +136,17 @@ def cut_in(sums: NoisySums, group: int) -> Cut:
     clipped, value = sums.clipped, float(sums.values[group])
     if clipped is None or not sums.cells_in(group):
         return Cut()
+    likely, least, most_in_all = cut_off(clipped, sums.mechanism)
     share = abs(value) / clipped.kept if clipped.kept else 0
     # Few people are clipped, so one group can have a whole one more than its share.
-    most = min(clipped.most * share + float(sums.bound), clipped.most * max(share, 1))
+    most = min(most_in_all * share + float(sums.bound), most_in_all * max(share, 1))
     if clipped.one_signed:
-        return Cut(clipped.likely * share, clipped.least * share, most)
+        return Cut(likely * share, least * share, most)
     if sums.shift or abs(value) < sums.margin_in(group):
-        either = _EITHER_WAY * max(most, clipped.most * sums.cells_in(group) / clipped.groups)
+        either = _EITHER_WAY * max(most, most_in_all * sums.cells_in(group) / clipped.groups)
         return Cut(0, -either, either)
     against = _AGAINST_THE_SIGN * most
-    return Cut(clipped.likely * share, -against, most) if value > 0 else Cut(-clipped.likely * share, -most, against)
+    return Cut(likely * share, -against, most) if value > 0 else Cut(-likely * share, -most, against)
 
 
 def standard_error(influence: Influence, sums: Mapping[str, NoisySums], group: int) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dpproxy.postprocess.intervals import Estimated
 from dpproxy.privacy.execute.cells import NoisyRelease
+from dpproxy.privacy.planning.rankings import largest_groups_used
 from dpproxy.privacy.planning.releases import Plan
 from dpproxy.settings import MaxError
 
@@ -25,12 +26,22 @@ class Column:
     is_lower_bound: bool
 
 
+def shown_groups(plan: Plan, releases: Mapping[str, NoisyRelease]) -> dict[str, list[int]]:
+    """By release: the groups that seem to have rows, less those that a LIMIT on the largest removes."""
+    shown = {name: release.occupied for name, release in releases.items()}
+    for name, ranking in largest_groups_used(plan).items():
+        values = releases[name].sums[ranking.measure].values
+        shown[name] = sorted(shown[name], key=values.__getitem__, reverse=True)[: ranking.length]
+    return shown
+
+
 def columns(plan: Plan, releases: Mapping[str, NoisyRelease]) -> Iterator[Column]:
+    shown = shown_groups(plan, releases)
     for name, release in releases.items():
         for wanted in plan.estimates[name]:
             if wanted.function in _NOT_OF_SUMS:
                 continue
-            found = [Estimated(wanted.function, wanted.parts, release.sums, group) for group in release.occupied]
+            found = [Estimated(wanted.function, wanted.parts, release.sums, group) for group in shown[name]]
             known = [each for each in found if each.value is not None]
             parts = [release.sums[part] for part in wanted.parts]
             yield Column(
@@ -60,8 +71,6 @@ def shortfall(plan: Plan, releases: Mapping[str, NoisyRelease], target: MaxError
 
 def _largest_error(cell: Estimated) -> float:
     """The margin, and an ample guess at the clipping. An interval's far end is for a worse tail than most data has."""
-    low, high = cell.interval
-    if cell.value is None or cell.margin is None or low is None or high is None:
+    if cell.margin is None or cell.reach is None:
         return math.inf
-    beyond_noise = float(max(cell.value - low, high - cell.value)) - cell.margin
-    return cell.margin + max(cell.clipping, _AMPLE * beyond_noise)
+    return cell.margin + max(cell.clipping, _AMPLE * (cell.reach - cell.margin))

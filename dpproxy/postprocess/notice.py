@@ -7,7 +7,7 @@ from statistics import median
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from dpproxy.postprocess.margins import Column, columns, shortfall, size_of
+from dpproxy.postprocess.margins import Column, columns, shortfall, shown_groups, size_of
 from dpproxy.postprocess.wording import describe_cost, describe_left, two_digits
 from dpproxy.privacy.accounting.budgets import Balance
 from dpproxy.privacy.accounting.costs import Cost
@@ -17,8 +17,8 @@ from dpproxy.privacy.planning.releases import Plan
 from dpproxy.privacy.planning.statistics import ChoiceKind
 from dpproxy.settings import Settings
 
-_SWAMPED, _NOTICEABLE = 0.5, 0.01
-_MOST_LISTED = 6
+_SWAMPED, _NOTICEABLE, _CLIPPED_MARGINS = 0.5, 0.05, 5
+_MOST_LISTED, _MOST_JUDGED = 6, 25
 _ADVICE = "raise dp.epsilon, or ask about more people"
 
 
@@ -93,8 +93,12 @@ def _is_swamped(column: Column) -> bool:
 
 
 def _is_clipped(column: Column) -> bool:
-    """Whether clipping is likely to pass about one standard deviation of the noise, and to matter."""
-    excesses = [cell.clipping - max((cell.margin or 0) / 2, _NOTICEABLE * size_of(cell)) for cell in column.cells]
+    """Whether a typical group's interval reaches far beyond the margin that the notice gives, and that matters."""
+    excesses = [
+        cell.reach - max(_CLIPPED_MARGINS * (cell.margin or 0), _NOTICEABLE * size_of(cell))
+        for cell in column.cells[:: len(column.cells) // _MOST_JUDGED + 1]
+        if cell.reach is not None
+    ]
     return bool(excesses) and median(excesses) > 0
 
 
@@ -112,16 +116,21 @@ def _warnings(
         yield f"Clipping of the largest people may outweigh the noise in {', '.join(clipped)}; see dp.low and dp.high"
     if any(column.is_lower_bound for column in found):
         yield "A count of distinct values is a lower bound: it may miss many that only the largest people have"
+    shown = shown_groups(plan, releases)
     for planned in plan.releases:
-        release = releases[planned.name]
-        chosen = (values[group] for values in release.choices.values() for group in release.occupied)
+        release, groups = releases[planned.name], shown[planned.name]
+        chosen = (values[group] for values in release.choices.values() for group in groups)
         if None in chosen or any(column.nulls for column in found):
             yield "NULL stands where too few people contribute to tell"
-        if planned.ranking:
+        if planned.ranking and len(groups) < planned.ranking.length:
+            asked = f"{len(groups)} of the {planned.ranking.length} groups asked for"
+            yield f"Only {asked} stood out from the noise; if there are more, {_ADVICE}"
+        elif planned.ranking:
             yield "The largest groups were picked with noise, so a close one may be missing; a longer LIMIT may cost"
         if release.people_per_key:
             yield f"Rare groups may be missing: each needs at least about {release.people_per_key} people"
-        if settings.empty_groups == "drop" and (count := release.left_out):
+        is_cut_short = len(groups) < len(release.occupied)
+        if settings.empty_groups == "drop" and not is_cut_short and (count := release.left_out):
             possible = len(release.occupied) + count
             yield f"Left out {count:,} of {possible:,} possible groups, which noise cannot tell from empty ones"
         if any(choice.kind in (ChoiceKind.MIN, ChoiceKind.MAX) for choice in planned.choices):

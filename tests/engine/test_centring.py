@@ -87,3 +87,7 @@ def test_a_mean_is_as_good_far_from_zero_as_near_it(shop, near):
             return median_error(shop, sql) * abs(value(plain, sql))
 
     assert error(f"{near} + 1690000000") < 4 * error(near)
+
+
+def test_a_spread_among_few_people_has_a_value(shop):
+    assert median_error(shop, "SELECT stddev(score) FROM customers, generate_series(1, 3) WHERE id <= 500") < 0.2

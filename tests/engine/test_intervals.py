@@ -94,7 +94,9 @@ def test_the_ends_of_a_quantile_have_its_type(shop):
     with shop.connect(fresh="on") as session, shop.plain() as plain:
         low, high = session.execute(f"SELECT dp.low({median}), dp.high({median}) FROM customers").fetchone()
         assert low < value(plain, f"SELECT {median} FROM customers") < high and (high - low).days < 20
-        assert 0 < value(session, f"SELECT dp.margin({MEDIAN}) FROM orders") < 15
+        ten_points_off = MEDIAN.replace("0.5", "ARRAY[0.4, 0.6]")
+        below, above = value(plain, f"SELECT {ten_points_off} FROM orders")
+        assert 0 < value(session, f"SELECT dp.margin({MEDIAN}) FROM orders") < (above - below) / 2
 
 
 def test_an_interval_for_a_stored_answer_is_free(shop):
@@ -176,3 +178,12 @@ def test_a_standard_error_of_a_difference_counts_the_people_on_both_sides_once(s
         each = f"SELECT sum(CASE WHEN {late} THEN total ELSE -total END) AS change FROM orders GROUP BY customer_id"
         exact = value(plain, f"SELECT sqrt(sum(change * change))::float8 FROM ({each}) people")
         assert value(session, f"SELECT dp.stderr({change}) FROM orders") == pytest.approx(exact, rel=0.005)
+
+
+def test_the_notice_judges_the_groups_that_a_limit_leaves(shop):
+    shop.new_noise = seeded(5)
+    sql = "SELECT CASE WHEN id > 400 THEN id % 2 ELSE 2 + id % 40 END, count(*) FROM customers GROUP BY 1 ORDER BY 2"
+    with shop.connect(epsilon="0.4") as session:
+        for ending in ("DESC LIMIT 2", "DESC", "LIMIT 2"):
+            session.execute(f"{sql} {ending}")
+        assert ["swamps" in notice for notice in session.notices] == [False, True, True]

@@ -223,3 +223,11 @@ def test_a_stored_full_release_answers_first(session):
 def test_a_ranking_is_used_only_where_it_is_all_that_is_needed(town, sql, is_ranked):
     with town.connect(delta="1e-5") as session:
         assert any("the largest" in line for (line,) in session.execute(f"EXPLAIN {sql}")) is is_ranked
+
+
+def test_a_ranking_that_falls_short_says_so(session):
+    rows = session.execute("SELECT tag, count(*) FROM orders GROUP BY 1 ORDER BY 2 DESC LIMIT 3").fetchall()
+    assert len(rows) == 3 and "stood out" not in session.notices[-1]
+    session.execute("SET dp.epsilon = 0.3")
+    rows = session.execute("SELECT tag, count(*) FROM orders GROUP BY 1 ORDER BY 2 DESC LIMIT 9").fetchall()
+    assert f"Only {len(rows)} of the 9 groups asked for stood out" in session.notices[-1]

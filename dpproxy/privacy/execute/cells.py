@@ -8,8 +8,8 @@ from typing import Any
 
 from dpproxy.privacy.execute.occupancy import occupied_groups
 from dpproxy.privacy.mechanisms.clipping import NoisySums
-from dpproxy.privacy.mechanisms.cut_off import Clipped
 from dpproxy.privacy.mechanisms.mechanism import MECHANISMS
+from dpproxy.privacy.mechanisms.tails import Clipped, Gauge, Tail
 from dpproxy.privacy.sql.printer import Row
 
 
@@ -55,5 +55,15 @@ def _read_sums(data: dict[str, Any]) -> NoisySums:
     data |= {name: Fraction(data[name]) for name in ("noise", "bound", "shift")}
     data["values"] = list(map(Fraction, data["values"]))
     data["mechanism"] = MECHANISMS[data["mechanism"]]
-    data["clipped"] = data["clipped"] and Clipped(**data["clipped"])
+    data["clipped"] = data["clipped"] and _read_clipped(data["clipped"])
     return NoisySums(**data)
+
+
+def _read_clipped(data: dict[str, Any]) -> Clipped:
+    if "tail" not in data:
+        sizes = (data["likely"], data["least"], data["most"])
+        return Clipped(data["kept"], data["groups"], data["one_signed"], sizes=sizes)
+    tail, gauge = data["tail"], data["tail"]["gauge"]
+    tail["gauge"] = gauge and Gauge(tuple(gauge["people"]), gauge["scale"])
+    data["tail"] = Tail(**tail)
+    return Clipped(**data)

@@ -14,7 +14,7 @@ from dpproxy.privacy.execute.passes import OnePass
 from dpproxy.privacy.execute.upstream import Reader
 from dpproxy.privacy.mechanisms.accountant import Accountant
 from dpproxy.privacy.mechanisms.bounds import Search, find_bound
-from dpproxy.privacy.mechanisms.clipping import Buckets, NoisySums, sum_clipped, with_cut_off
+from dpproxy.privacy.mechanisms.clipping import Buckets, NoisySums, sum_clipped, with_tail
 from dpproxy.privacy.planning.formulas import measures_in, slopes
 from dpproxy.privacy.planning.spec import ReleaseSpec
 from dpproxy.privacy.planning.statistics import Influence
@@ -48,7 +48,7 @@ async def release_influence(
     clipping, _ = await asyncio.to_thread(find_bound, accountant, people, search, spec.losses[influence.name])
     weighted = await read.weighted_sums({SQUARES.name: clipping})
     squares = await asyncio.to_thread(sum_clipped, accountant, weighted[SQUARES.name], clipping)
-    return with_cut_off(squares, clipping, gauge=None, one_signed=True)
+    return with_tail(squares, clipping, one_signed=True, is_square=True)
 
 
 def influence_unit(by_measure: Mapping[str, float], sums: Mapping[str, NoisySums]) -> Fraction:

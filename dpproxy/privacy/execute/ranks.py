@@ -24,7 +24,7 @@ from dpproxy.privacy.sql.rows import PrivateRows
 _FINE_SHARE = Fraction(1, 5)
 _ODDS_OF_ROUND, _ODDS_OF_NO_CENTRE = 20, 1000
 # How far a quantile's rank among the rows that are clipped may be from that among the rest.
-_RANKS_OF_THE_CLIPPED = 0.15
+_RANKS_OF_THE_CLIPPED = 0.22
 _LARGEST_CENTRE = Fraction(10**49)  # so that a product of two centred values can be summed
 
 
@@ -56,6 +56,12 @@ def _steps(ladder: Ladder) -> range:
     return range(-(ladder.steps // 2), ladder.steps // 2 + 1)
 
 
+def _share_clipped(size: NoisySums) -> float:
+    clipped = size.clipped
+    lost = clipped.unit * clipped.tail.rough_excess if clipped and clipped.tail else 0
+    return lost / (lost + clipped.kept) if clipped and lost else 0
+
+
 async def _read_histograms(reader: Reader, sql: str, groups: int) -> list[ranks.Histogram]:
     histograms: list[ranks.Histogram] = [{}] * groups
     for group, text in await reader.rows(sql):
@@ -83,10 +89,11 @@ class ChoiceRelease:
         bound = math.ceil(size.bound)
         cells = candidates.cells if isinstance(candidates, Ladder) else range(len(candidates))
         half_cell, side = candidates.steps // 2 if isinstance(candidates, Ladder) else 0, self.choice.side
-        for_fine = loss * _FINE_SHARE if half_cell and not side else Fraction(0)
+        sizes = {group: float(size.values[group]) for group in (release.occupied if cells else ())}
+        has_fine = half_cell and not side and self._can_refine(max(sizes.values(), default=0) / bound, loss)
+        for_fine = loss * _FINE_SHARE if has_fine else Fraction(0)
         epsilon = self.accountant.mechanism.choice_epsilon(loss - for_fine)
 
-        sizes = {group: float(size.values[group]) for group in (release.occupied if cells else ())}
         fractions = {
             group: fraction
             for group, weight in sizes.items()
@@ -108,14 +115,19 @@ class ChoiceRelease:
         texts = dict(zip(fractions, map(self._text, chosen, steps), strict=True))
         return [texts.get(group) for group in range(len(release.groups))]
 
+    def _can_refine(self, people: float, loss: Fraction) -> bool:
+        """Whether so many people could move the fine step off the round number, even if all were in one cell."""
+        assert isinstance(self.candidates, Ladder)
+        epsilon = self.accountant.mechanism.choice_epsilon(loss * _FINE_SHARE)
+        return people * epsilon / 2 > math.log(_ODDS_OF_ROUND * self.candidates.steps)
+
     def _aim(self, size: NoisySums, weight: float, cells: int, epsilon: Fraction) -> float | None:
         """The rank to aim at in a group of this weight. None if there is none, or an interval's end is out of reach."""
         wanted, bound = self.choice.fraction, math.ceil(size.bound)
         if not self.choice.side or weight <= 0:
             return ranks.reachable_fraction(wanted, weight, bound, cells, epsilon)
-        clipped = size.clipped.likely / (size.clipped.likely + size.clipped.kept) if size.clipped else 0
-        margin = ranks.rank_margin(weight, bound, float(wanted), epsilon) + _RANKS_OF_THE_CLIPPED * clipped
-        end = float(wanted) + self.choice.side * margin
+        for_noise = ranks.rank_margin(weight, bound, float(wanted), epsilon)
+        end = float(wanted) + self.choice.side * math.hypot(for_noise, _RANKS_OF_THE_CLIPPED * _share_clipped(size))
         return end if ranks.is_reachable_end(end, weight, bound, cells, epsilon) else None
 
     async def _coarse(

@@ -13,17 +13,10 @@ from dpproxy.privacy.execute.passes import read_masses
 from dpproxy.privacy.execute.ranks import find_centre
 from dpproxy.privacy.execute.upstream import Reader
 from dpproxy.privacy.mechanisms.accountant import Accountant
-from dpproxy.privacy.mechanisms.bounds import Search, borrow_bound, find_bound
-from dpproxy.privacy.mechanisms.clipping import (
-    Clipping,
-    NoisySums,
-    People,
-    count_in_band,
-    gauge_clipping,
-    sum_clipped,
-    with_cut_off,
-)
+from dpproxy.privacy.mechanisms.bounds import Search, borrow_bound, bound_between, find_bound
+from dpproxy.privacy.mechanisms.clipping import Clipping, NoisySums, People, count_in_bounds, sum_clipped, with_tail
 from dpproxy.privacy.mechanisms.earlier_bounds import BoundEstimate
+from dpproxy.privacy.mechanisms.gauge import with_gauge
 from dpproxy.privacy.mechanisms.likeness import values_are_alike
 from dpproxy.privacy.planning.formulas import measures_in
 from dpproxy.privacy.planning.spec import ReleaseSpec
@@ -32,12 +25,12 @@ from dpproxy.privacy.sql.printer import Row
 from dpproxy.privacy.sql.rows import PrivateRows
 
 # Clipping a person biases a quantile far less than a count, so a bound for ranks alone may clip more people.
-_RANK_TOLERANCE = 20
-_PROBE_SHARE, _CENTRE_SHARE, _GAUGE_SHARE = Fraction(2, 100), Fraction(1, 4), Fraction(1, 5)
-_GAUGE_AS_GROUPS = 3  # a gauge's noise grows with the bound too, and widens an interval as that of so many groups does
+_RANK_TOLERANCE, _RANK_TOLERANCE_OF_ENDS = 20, 5
+_PROBE_SHARE, _CENTRE_SHARE = Fraction(2, 100), Fraction(1, 4)
 _NOTICEABLE, _QUICK_ROWS = 1 / 500, 100_000
 _LIKENESS_SHARE = Fraction(1, 20)
-_CENTRE_EVIDENCE, _AMPLE_EVIDENCE, _LIKENESS_EVIDENCE = 100, 400, 70  # people times epsilon
+# People times epsilon.
+_LEAST_CENTRE_EVIDENCE, _CENTRE_EVIDENCE, _FAR_EVIDENCE, _LIKENESS_EVIDENCE = 35, 100, 400, 70
 
 
 class MeasureRelease:
@@ -91,7 +84,9 @@ class MeasureRelease:
     def _centre_share(self, measure: Measure, sums: Mapping[str, NoisySums]) -> Fraction:
         """Among many people a little finds the centre."""
         count = sums[measure.divisor or ""]
-        return self._share_for(measure, _AMPLE_EVIDENCE, float(sum(count.values) / count.bound), _CENTRE_SHARE)
+        people = max(float(sum(count.values) / count.bound), count.fewest_people)
+        is_far = measure.name in self._far_from_zero or _is_epoch(measure.value)
+        return self._share_for(measure, _FAR_EVIDENCE if is_far else _CENTRE_EVIDENCE, people, _CENTRE_SHARE)
 
     def _share_for(self, measure: Measure, evidence: float, people: float, most: Fraction) -> Fraction:
         """The share of the measure's loss that gives a choice among so many people this evidence."""
@@ -125,18 +120,15 @@ class MeasureRelease:
         weighted = await read.weighted_sums(clippings)
 
         def add_noise() -> dict[str, NoisySums]:
-            return {
-                name: self._noisy(measures[name], weighted[name], people[name], clippings[name]) for name in clippings
-            }
+            return {name: self._noisy(measures[name], weighted[name], clippings[name]) for name in clippings}
 
         return await asyncio.to_thread(add_noise)
 
     def _clippings(self, spec: ReleaseSpec, people: Mapping[str, People], share_bounds: bool) -> dict[str, Clipping]:
         found: dict[str, Clipping] = {}
-        for measure in sorted(spec.plan.measures, key=lambda each: bool(each.divisor or each.bound_from)):
+        for measure in sorted(spec.plan.measures, key=_waits_for_others):
             if not (measure.divisor and self._needs_centre(measure, people, found[measure.divisor])):
-                like = found.get(measure.bound_from or "")
-                found[measure.name] = self._clipping(spec, measure, people[measure.name], share_bounds, like)
+                found[measure.name] = self._clipping(spec, measure, people[measure.name], share_bounds, found)
         return found
 
     def _needs_centre(self, measure: Measure, people: Mapping[str, People], count: Clipping) -> bool:
@@ -149,12 +141,13 @@ class MeasureRelease:
             return True
         counted = people[measure.divisor or ""]
         mechanism = self.accountant.mechanism
-        if self.estimates.get(measure.name):
-            # A centred sum cannot take the earlier bound, so there must be enough people to find both anew.
-            epsilon = mechanism.choice_epsilon(self._left[measure.name] * _CENTRE_SHARE)
-            if count.fewest_people * epsilon < _CENTRE_EVIDENCE:
-                return False
-        in_bounds = count_in_band(self.accountant, counted, count, 0, self._take(measure.name, _PROBE_SHARE))
+        epsilon = float(mechanism.choice_epsilon(self._left[measure.name] * _CENTRE_SHARE))
+        if count.crowd is not None and count.crowd * epsilon < _LEAST_CENTRE_EVIDENCE:
+            return False
+        # A centred sum cannot take the earlier bound, so there must be enough people to find both anew.
+        if self.estimates.get(measure.name) and count.fewest_people * epsilon < _CENTRE_EVIDENCE:
+            return False
+        in_bounds = count_in_bounds(self.accountant, counted, count, self._take(measure.name, _PROBE_SHARE))
         rows = in_bounds * float(count.bound)
         noise = len(self.groups) * float(count.bound * mechanism.unit_scale(count.loss))
         # Sums of many rows are alike even where the rows are not.
@@ -166,7 +159,7 @@ class MeasureRelease:
         return noise > _NOTICEABLE * rows * math.sqrt(max(rows / _QUICK_ROWS, 1))
 
     def _clipping(
-        self, spec: ReleaseSpec, measure: Measure, people: People, share_bounds: bool, like: Clipping | None
+        self, spec: ReleaseSpec, measure: Measure, people: People, share_bounds: bool, found: Mapping[str, Clipping]
     ) -> Clipping:
         buckets, loss, groups = spec.buckets(measure), self._take(measure.name), max(len(self.groups), 1)
         if measure.bound is not None:
@@ -175,34 +168,42 @@ class MeasureRelease:
         search = Search(
             buckets,
             is_count=measure.kind is not MeasureKind.SUM,
-            groups=groups + _GAUGE_AS_GROUPS * self._is_gauged(measure),
-            tolerance=_RANK_TOLERANCE if measure.purpose is Purpose.RANKS else 1,
+            groups=groups,
+            tolerance=self._tolerance(measure),
             earlier=self.estimates[measure.name] if shares else None,
             is_square=measure.is_square,
         )
-        if like:
-            return borrow_bound(self.accountant.mechanism, like, search, loss)
+        mechanism, others = self.accountant.mechanism, [found[name] for name in measure.bound_between]
+        if measure.bound_from and measure.bound_from in found:
+            return borrow_bound(mechanism, found[measure.bound_from], search, loss)
+        if others and (between := bound_between(mechanism, others[0], others[1], buckets, loss, bool(measure.shift))):
+            return between
         clipping, estimate = find_bound(self.accountant, people, search, loss)
         if shares:
             self.estimates[measure.name] = estimate
         if measure.kind is MeasureKind.PEOPLE and clipping.bound >= buckets.norm_of(groups):
             # Nobody is counted in more groups than there are.
             return replace(clipping, bound=buckets.norm_of(groups), tail=None)
+        if clipping.tail and (measure.gauged or self.spec.target):
+            return with_gauge(self.accountant, people, search, clipping)
         return clipping
 
-    def _is_gauged(self, measure: Measure) -> bool:
-        return measure.gauged or self.spec.target is not None
+    def _tolerance(self, measure: Measure) -> int:
+        """A quantile's interval must allow for what is clipped, so it is narrower if less is."""
+        if measure.purpose is not Purpose.RANKS:
+            return 1
+        has_ends = any(choice.side and choice.size == measure.name for choice in self.spec.plan.choices)
+        return _RANK_TOLERANCE_OF_ENDS if has_ends else _RANK_TOLERANCE
 
-    def _noisy(self, measure: Measure, weighted: Sequence[int], people: People, clipping: Clipping) -> NoisySums:
-        gauge = None
-        if clipping.tail and self._is_gauged(measure):
-            for_gauge = clipping.loss * _GAUGE_SHARE
-            gauge = gauge_clipping(self.accountant, people, clipping, for_gauge)
-            clipping = replace(clipping, loss=clipping.loss - for_gauge)
+    def _noisy(self, measure: Measure, weighted: Sequence[int], clipping: Clipping) -> NoisySums:
         sums = replace(sum_clipped(self.accountant, weighted, clipping), shift=measure.shift)
         is_positive = measure.span.low >= 0 and not measure.shift
         one_signed = measure.kind is not MeasureKind.SUM or measure.is_square or is_positive
-        return with_cut_off(sums, clipping, gauge, one_signed)
+        return with_tail(sums, clipping, one_signed, measure.is_square)
+
+
+def _waits_for_others(measure: Measure) -> bool:
+    return bool(measure.divisor or measure.bound_from or measure.bound_between)
 
 
 def _is_epoch(value: Expr | None) -> bool:

@@ -11,8 +11,8 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 
 from dpproxy.privacy.mechanisms.accountant import Accountant
-from dpproxy.privacy.mechanisms.cut_off import Clipped, Gauge, Tail, cut_off
 from dpproxy.privacy.mechanisms.mechanism import GAUSSIAN, Mechanism
+from dpproxy.privacy.mechanisms.tails import Clipped, Tail
 
 BUCKETS_PER_DOUBLING = 8
 WEIGHT_UNIT, PERSON_UNIT = 2**20, 2**12
@@ -66,7 +66,9 @@ class Clipping:
     fewest_people: int = 0
     """The low end of a noisy count of the people in all groups, if one was taken."""
     tail: Tail | None = None
-    """What the search suggests of the people above the bound, if there was one."""
+    """What is known of the people above the bound, if there was a search."""
+    crowd: float | None = None
+    """That noisy count of the people itself."""
 
     def weight(self, bucket: int) -> int:
         """What a person of this bucket is multiplied by. Guarantees: weight * edge <= bound * WEIGHT_UNIT."""
@@ -145,7 +147,7 @@ def sum_clipped(accountant: Accountant, weighted: Sequence[int], clipping: Clipp
     return noisy_sums(accountant, weighted, sensitivity, unit, clipping.loss)
 
 
-def with_cut_off(sums: NoisySums, clipping: Clipping, gauge: Gauge | None, one_signed: bool) -> NoisySums:
+def with_tail(sums: NoisySums, clipping: Clipping, one_signed: bool, is_square: bool) -> NoisySums:
     """The sums with what is known of their bound. It reads released values only."""
     sums = replace(sums, lacks_bound=clipping.lacks_bound, fewest_people=clipping.fewest_people)
     if clipping.tail is None:
@@ -153,26 +155,18 @@ def with_cut_off(sums: NoisySums, clipping: Clipping, gauge: Gauge | None, one_s
     groups = max(len(sums.values), 1)
     # Who is clipped in L2 has rows in several groups, and loses more in them all than their norm does.
     unit = float(sums.bound) * (math.pow(groups, 0.25) if clipping.buckets.norm == 2 else 1)
-    likely, least, most = (each * unit for each in cut_off(clipping.tail, gauge))
     kept = sum(abs(float(value)) for value in sums.values)
-    return replace(sums, clipped=Clipped(likely, least, most, kept, groups, one_signed))
+    return replace(sums, clipped=Clipped(kept, groups, one_signed, is_square, unit, clipping.tail))
 
 
-def gauge_clipping(accountant: Accountant, people: People, clipping: Clipping, loss: Fraction) -> Gauge:
-    """Guarantees: private for the loss."""
-    mechanism = accountant.mechanism
-    return Gauge(count_in_band(accountant, people, clipping, 1, loss), float(mechanism.unit_scale(loss)), mechanism)
-
-
-def count_in_band(accountant: Accountant, people: People, clipping: Clipping, band: int, loss: Fraction) -> float:
-    """A noisy total of the parts of people's norms from `band` to `band` + 1 times the bound, in units of the bound.
+def count_in_bounds(accountant: Accountant, people: People, clipping: Clipping, loss: Fraction) -> float:
+    """A noisy total of people's clipped norms, in units of the bound.
 
     Guarantees: private for the loss. A person adds at most one PERSON_UNIT to a bucket, which counts by a public factor
     of at most 1.
     """
     total = 0
     for bucket, count in people.items():
-        inside = min(max(clipping.buckets.edge(bucket) / clipping.bound - band, Fraction(0)), Fraction(1))
-        total += count * math.floor(inside * WEIGHT_UNIT)
+        total += count * math.floor(min(clipping.buckets.edge(bucket) / clipping.bound, Fraction(1)) * WEIGHT_UNIT)
     [noisy] = accountant.add_noise([total], PERSON_UNIT * WEIGHT_UNIT, loss)
     return noisy / (PERSON_UNIT * WEIGHT_UNIT)

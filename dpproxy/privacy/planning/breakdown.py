@@ -28,7 +28,7 @@ from dpproxy.privacy.planning.summands import chosen_span, grid_scale, midpoint,
 
 _MEANS = ("avg", "regr_avgx", "regr_avgy")
 _MINOR_WEIGHT, _HELPER_WEIGHT = Fraction(1, 2), Fraction(1, 3)
-_CHECK_WEIGHT, _END_WEIGHT, _SQUARE_WEIGHT = Fraction(1, 10), Fraction(2, 3), Fraction(2)
+_CHECK_WEIGHT, _END_WEIGHT, _SQUARE_WEIGHT = Fraction(1, 10), Fraction(2, 3), Fraction(5, 2)
 _CHOICE_KINDS = {
     **dict.fromkeys(("min", "bool_and"), ChoiceKind.MIN),
     **dict.fromkeys(("max", "bool_or"), ChoiceKind.MAX),
@@ -139,20 +139,25 @@ class StatisticSet:
         conditions = present if agg.name in PAIRS else conditions
         x, y = values[-1], values[0]
         rows = self._count(MeasureKind.ROWS, present, _MINOR_WEIGHT if self.one_row else Fraction(1))
+        if agg.name in SPREADS:
+            return agg.name, self._for_spread(x, conditions, rows)
         if agg.name in _MEANS:
             total = self._sum_for_mean(y if agg.name == "regr_avgy" else x, conditions, rows)
             # Around a midpoint, the count's noise can matter as much as the sum's.
             return "avg", (self._count(MeasureKind.ROWS, present) if total.shift else rows, self._add(total))
-        if agg.name in SPREADS:
-            terms = [(x,), (x, x)]
-        else:
-            needed = 3 if agg.name.startswith("covar") else 5 if agg.name in ("corr", "regr_r2") else 4
-            terms = [(x,), (y,), (x, y), (x, x), (y, y)][:needed]
-        # Around its centre a sum of values is near zero, and hardly matters to a spread.
-        first_weight = Fraction(1) if agg.name == "regr_intercept" else _MINOR_WEIGHT
-        weights = {1: first_weight, 2: _SQUARE_WEIGHT if agg.name in SPREADS else Fraction(1)}
+        needed = 3 if agg.name.startswith("covar") else 5 if agg.name in ("corr", "regr_r2") else 4
+        terms = [(x,), (y,), (x, y), (x, x), (y, y)][:needed]
+        weights = {1: Fraction(1) if agg.name == "regr_intercept" else _MINOR_WEIGHT, 2: Fraction(1)}
         sums = (replace(self._centred(each, values, conditions), weight=weights[len(each)]) for each in terms)
         return agg.name, (rows, *map(self._add, sums))
+
+    def _for_spread(self, x: Expr, conditions: tuple[Expr, ...], rows: str) -> tuple[str, ...]:
+        """Nearly all of the error is in the squares. Around its centre the sum of values is near zero."""
+        total = replace(self._centred([x], [x], conditions), weight=_MINOR_WEIGHT)
+        squares = self._add(replace(self._centred([x, x], [x], conditions), weight=_SQUARE_WEIGHT))
+        if total.bound is None:
+            total = replace(total, bound_between=(rows, squares))
+        return rows, self._add(total), squares
 
     def _not_null(self, *values: Expr) -> tuple[Expr, ...]:
         """The tests that the values are not NULL, but for those that every row is known to pass."""
@@ -194,7 +199,7 @@ class StatisticSet:
         centre = self._name(Centre("", "centre", value, conditions, _MINOR_WEIGHT))
         for measure in (replace(plain, bound=None, factors=((value, centre),)), plain):
             if isinstance(known := self.found.get(self._name(measure)), Measure):
-                return replace(known, weight=plain.weight)
+                return replace(known, weight=plain.weight, bound_between=())
         if plain.bound is None:
             return replace(plain, divisor=rows)
         return plain if midpoint(value) is None else self._centred([value], [value], conditions)

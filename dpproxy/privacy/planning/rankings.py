@@ -20,6 +20,13 @@ def useful_rankings(plan: Plan, sizes: Mapping[Domain, int]) -> dict[str, Rankin
 
     That is where one person can be in many groups, of a long public list or of none.
     """
+    wanted = largest_groups_used(plan)
+    useful = (each for each in plan.releases if each.name in wanted and _is_useful(wanted[each.name], each, sizes))
+    return {release.name: wanted[release.name] for release in useful}
+
+
+def largest_groups_used(plan: Plan) -> dict[str, Ranking]:
+    """By release, for those of which every use takes only the largest groups by one measure."""
     nodes = list(walk(plan.query, *(root for release in plan.releases for root in release.roots)))
     limited = dict(found for node in nodes if isinstance(node, Limit) and (found := _ranked_by(node)))
     uses: dict[str, list[Ranking | None]] = defaultdict(list)
@@ -28,12 +35,10 @@ def useful_rankings(plan: Plan, sizes: Mapping[Domain, int]) -> dict[str, Rankin
             uses[plan.served_by[node.name]].append(limited.get(node))
 
     rankings = {}
-    for release in plan.releases:
-        wanted = [use for use in uses[release.name] if use]
-        if len(wanted) == len(uses[release.name]) and len({use.measure for use in wanted}) == 1:
-            longest = max(wanted, key=lambda use: use.length)
-            if _is_useful(longest, release, sizes):
-                rankings[release.name] = longest
+    for name, all_uses in uses.items():
+        wanted = [use for use in all_uses if use]
+        if len(wanted) == len(all_uses) and len({use.measure for use in wanted}) == 1:
+            rankings[name] = max(wanted, key=lambda use: use.length)
     return rankings
 
 

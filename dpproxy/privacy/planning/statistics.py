@@ -67,6 +67,8 @@ class Measure(Statistic):
     """Whether an interval is asked for, so that a part of its loss goes to seeing how much is clipped."""
     bound_from: str | None = None
     """If it only sizes a quantile: a count of the same rows and more, whose bound saves it a search."""
+    bound_between: tuple[str, ...] = ()
+    """If only a spread needs this sum: its count and its sum of squares, whose bounds may save it a search."""
 
     @property
     def is_square(self) -> bool:
