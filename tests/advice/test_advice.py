@@ -160,6 +160,15 @@ def test_the_choices_of_a_filter_take_little_from_the_numbers(library):
     assert shares[choices] < shares[numbers] / 5
 
 
+def test_the_value_of_a_mean_is_no_key(library):
+    sql = f"SELECT branch, avg((fine > 5)::int) FROM {LOANS} GROUP BY 1"
+    with rehearsed(library, [sql]) as session:
+        [definition] = advice(session)
+        assert definition.endswith("GROUP BY 1")
+        follow_advice(session)
+        assert_free_and_right(library, session, [sql])
+
+
 def test_keys_with_no_list_need_a_delta(library):
     statements = ['SELECT town, count(*) FROM "user" GROUP BY 1', *settings_of("keys with no list", 1)]
     with rehearsed(library, statements, accounting="sum", delta=None) as session:

@@ -12,7 +12,8 @@ INSERT INTO care.wards VALUES ('a', 'Acute'), ('b', 'Births'), ('c', 'Cardiac');
 
 CREATE TABLE care."Patients" (
     "PatientId" care.patient_id PRIMARY KEY, number int NOT NULL UNIQUE, "FirstName" text, "e-mail" text,
-    "dateOfBirth" date, sex care.sex, "größe" real, tags text[], referred_by uuid REFERENCES care."Patients"
+    "dateOfBirth" date, sex care.sex, "größe" real, tags text[], referred_by uuid REFERENCES care."Patients",
+    nhs text UNIQUE
 );
 INSERT INTO care."Patients"
 SELECT md5(i::text)::uuid, i, 'name' || i, i || '@example.com', date '1950-01-01' + i * 7,

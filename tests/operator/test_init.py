@@ -42,7 +42,7 @@ def test_keys_are_followed_to_the_person(draft):
 
 def test_identifiers_are_hidden_however_they_are_spelt(draft):
     entry = tomllib.loads(draft)["tables"]["care.Patients"]
-    assert entry["columns"] == {name: {"hidden": True} for name in ("FirstName", "e-mail", "dateOfBirth")}
+    assert entry["columns"] == {name: {"hidden": True} for name in ("FirstName", "e-mail", "dateOfBirth", "nhs")}
     assert "number" in entry["expose"] and entry["columns"].keys().isdisjoint(entry["expose"])
 
 

@@ -104,6 +104,12 @@ def test_tiles_have_equal_sizes_and_split_ties(session, plain, window):
     assert_same_rows(plain.execute(sql).fetchall(), session.execute(sql).fetchall(), 0.02)
 
 
+def test_tiles_are_null_where_too_few_people_give_the_cuts(proxy):
+    sql = "SELECT q, count(*) FROM (SELECT ntile(4) OVER (ORDER BY age) q FROM buyers) t GROUP BY 1"
+    with proxy.connect(epsilon="0.01", empty_groups="keep") as session:
+        assert [tile for tile, count in session.execute(sql) if count] == [None]
+
+
 def test_tiles_side_by_side_feed_one_release(session, plain):
     sql = """SELECT r, m, count(*) FROM (
                  SELECT ntile(2) OVER (ORDER BY max(basket_id)) r, ntile(2) OVER (ORDER BY sum(paid)) m
