@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from dpproxy.ir.literals import write_value
-from dpproxy.ir.nodes import Estimate, Released
+from dpproxy.ir.nodes import Col, Estimate, Expr, Released
+from dpproxy.ir.types import BOOL
+from dpproxy.ir.walk import uncast
 from dpproxy.postprocess.intervals import Estimated, standard_error
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.planning.releases import Plan, ReleasePlan
-from dpproxy.privacy.planning.statistics import Influence
+from dpproxy.privacy.planning.statistics import DistinctCount, Influence
 from dpproxy.privacy.sql.printer import ReleasedRows, Row
 
 _NEVER_NEGATIVE = ("count", "var_pop", "var_samp", "stddev_pop", "stddev_samp", "regr_r2")
@@ -34,6 +36,9 @@ class _Cells:
         self.release, self.has_rows = release, has_rows
         self.measures = {measure.name: measure for measure in plan.measures}
         self.influences = {each.name: each for each in plan.statistics if isinstance(each, Influence)}
+        self.most_distinct = {
+            each.name: _possible_values(each.value) for each in plan.statistics if isinstance(each, DistinctCount)
+        }
 
     def write(self, wanted: Estimate, group: int) -> str | None:
         release, first = self.release, wanted.parts[0]
@@ -65,6 +70,8 @@ class _Cells:
         measure = self.measures.get(wanted.parts[-1])
         if measure and wanted.function in ("sum", "avg"):
             return measure.possible(value, is_mean=wanted.function == "avg")
+        if most := self.most_distinct.get(wanted.parts[0]):
+            value = min(value, Fraction(most))
         if wanted.function in ("corr", "regr_r2"):
             value = min(max(value, Fraction(-1)), Fraction(1))
         if wanted.function not in _NEVER_NEGATIVE:
@@ -73,6 +80,14 @@ class _Cells:
         # A group that is shown may still be empty, so its interval can reach 0.
         is_low = wanted.margin and wanted.margin.kind == "low"
         return max(value, Fraction(bool(self.has_rows and counts_all and not is_low)))
+
+
+def _possible_values(value: Expr | None) -> int | None:
+    """How many a column can have, if its type or the policy lists them."""
+    column = value and uncast(value)
+    if not (isinstance(column, Col) and column.source):
+        return None
+    return 2 if column.type == BOOL else len(column.source.values or column.type.labels or ()) or None
 
 
 def _write_size(error: float | None, is_count: bool = False) -> str | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dpproxy.ir.nodes import Call, Const, Expr
 from dpproxy.postprocess.intervals import Estimated
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.planning.rankings import largest_groups_used
@@ -24,6 +25,7 @@ class Column:
     nulls: int
     lacks_bound: bool
     is_lower_bound: bool
+    unit: str
 
 
 def shown_groups(plan: Plan, releases: Mapping[str, NoisyRelease]) -> dict[str, list[int]]:
@@ -37,6 +39,7 @@ def shown_groups(plan: Plan, releases: Mapping[str, NoisyRelease]) -> dict[str, 
 
 def columns(plan: Plan, releases: Mapping[str, NoisyRelease]) -> Iterator[Column]:
     shown = shown_groups(plan, releases)
+    in_seconds = {each.name for planned in plan.releases for each in planned.measures if _is_seconds(each.value)}
     for name, release in releases.items():
         for wanted in plan.estimates[name]:
             if wanted.function in _NOT_OF_SUMS:
@@ -50,7 +53,16 @@ def columns(plan: Plan, releases: Mapping[str, NoisyRelease]) -> Iterator[Column
                 nulls=len(found) - len(known),
                 lacks_bound=any(sums.lacks_bound for sums in parts),
                 is_lower_bound=any(sums.is_lower_bound for sums in parts),
+                unit=" seconds" if wanted.function in ("sum", "avg") and wanted.parts[-1] in in_seconds else "",
             )
+
+
+def _is_seconds(value: Expr | None) -> bool:
+    """That is how an interval is summed."""
+    match value:
+        case Call("extract", (Const("epoch"), _)):
+            return True
+    return False
 
 
 def size_of(cell: Estimated) -> float:

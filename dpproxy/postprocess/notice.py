@@ -14,10 +14,11 @@ from dpproxy.privacy.accounting.costs import Cost
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.statement import StatementReleases
 from dpproxy.privacy.planning.releases import Plan
-from dpproxy.privacy.planning.statistics import ChoiceKind
+from dpproxy.privacy.planning.statistics import Choice, ChoiceKind
 from dpproxy.settings import Settings
 
-_SWAMPED, _NOTICEABLE, _CLIPPED_MARGINS = 0.5, 0.05, 5
+_SWAMPED, _NOTICEABLE, _CLIPPED_MARGINS = 0.5, 0.01, 5
+_NOTICEABLE_SHIFT = 0.1  # of the share of the rows beyond a quantile
 _MOST_LISTED, _MOST_JUDGED = 6, 25
 _ADVICE = "raise dp.epsilon, or ask about more people"
 
@@ -84,22 +85,34 @@ def _margin(column: Column) -> str:
     margin = median(cell.margin or 0 for cell in column.cells)
     size = median(map(size_of, column.cells))
     relative = f" ({two_digits(100 * margin / size)}%)" if size > margin else ""
-    return f"{column.function} +/-{two_digits(margin)}{relative}"
+    return f"{column.function} +/-{two_digits(margin)}{column.unit}{relative}"
 
 
 def _is_swamped(column: Column) -> bool:
-    """Half a unit of noise is no warning's worth, as a count is rounded."""
-    return bool(column.cells) and median((c.margin or 0) - _SWAMPED * size_of(c) for c in column.cells) > 0.5
+    """Half a unit of noise in a count is no warning's worth, as it is rounded."""
+    slack = 0.5 if column.function == "count" else 0
+    return bool(column.cells) and median((c.margin or 0) - _SWAMPED * size_of(c) for c in column.cells) > slack
 
 
 def _is_clipped(column: Column) -> bool:
-    """Whether a typical group's interval reaches far beyond the margin that the notice gives, and that matters."""
+    """Whether clipping likely passes a typical group's margin, or may pass it by far, and is large enough to matter."""
+    cells = column.cells[:: len(column.cells) // _MOST_JUDGED + 1]
     excesses = [
-        cell.reach - max(_CLIPPED_MARGINS * (cell.margin or 0), _NOTICEABLE * size_of(cell))
-        for cell in column.cells[:: len(column.cells) // _MOST_JUDGED + 1]
-        if cell.reach is not None
+        max(cell.clipping, (cell.reach or 0) / _CLIPPED_MARGINS) - max(cell.margin or 0, _NOTICEABLE * size_of(cell))
+        for cell in cells
     ]
     return bool(excesses) and median(excesses) > 0
+
+
+def _quantile_warnings(choices: Sequence[Choice], release: NoisyRelease) -> Iterator[str]:
+    for choice in choices:
+        if choice.kind is ChoiceKind.QUANTILE and not choice.side:
+            tail = float(min(choice.fraction, 1 - choice.fraction))
+            if (shift := release.rank_shifts.get(choice.name, 0)) > _NOTICEABLE_SHIFT * tail:
+                aim = two_digits(float(choice.fraction) + (shift if choice.fraction < 0.5 else -shift))
+                yield f"Too few people for {choice.label}: in the smallest group it is quantile {aim}; {_ADVICE}"
+            elif release.rank_margins.get(choice.name, 0) > tail > 0:
+                yield f"Noise swamps {choice.label}; {_ADVICE}"
 
 
 def _warnings(
@@ -122,6 +135,7 @@ def _warnings(
         chosen = (values[group] for values in release.choices.values() for group in groups)
         if None in chosen or any(column.nulls for column in found):
             yield "NULL stands where too few people contribute to tell"
+        yield from _quantile_warnings(planned.choices, release)
         if planned.ranking and len(groups) < planned.ranking.length:
             asked = f"{len(groups)} of the {planned.ranking.length} groups asked for"
             yield f"Only {asked} stood out from the noise; if there are more, {_ADVICE}"

@@ -125,3 +125,23 @@ def test_a_quantile_beside_a_count_only_checks_that_its_values_are_there(shop):
         assert session.execute(sql).fetchone() == pytest.approx(plain.execute(sql).fetchone(), rel=0.15)
         nearly_all_null = median.format("CASE WHEN customer_id = 1 THEN total END")
         assert session.execute(f"SELECT count(*), {nearly_all_null} FROM orders").fetchone()[1] is None
+
+
+@pytest.mark.parametrize(("column", "most"), [("status FROM orders", 3), ("tier FROM customers", 3)])
+def test_a_distinct_count_keeps_within_its_list(shop, column, most):
+    shop.new_noise, sql = seeded(11), "SELECT count(DISTINCT {}) FROM {}".format(*column.split(" FROM "))
+    with shop.connect(fresh="on", epsilon="0.2") as session:
+        assert max(value(session, sql) for _ in range(8)) == most
+
+
+def test_the_margin_of_an_interval_has_its_unit(shop):
+    with shop.connect() as session:
+        session.execute("SELECT avg(shipped - placed) FROM orders")
+        assert re.search(r"avg \+/-[\d,.]+ seconds", session.notices[-1])
+
+
+def test_noise_swamps_a_small_rate_too(shop):
+    shop.new_noise = seeded(12)
+    with shop.connect(epsilon="0.1") as session:
+        session.execute("SELECT avg(CASE WHEN id % 200 = 0 THEN 1 ELSE 0 END) FROM customers")
+        assert "swamps" in session.notices[-1]

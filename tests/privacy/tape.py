@@ -230,7 +230,8 @@ def _choose(noise, accountant, call, lists, sensitivity, loss, monotone=False):
     loss = epsilon**2 / 8 if accountant.mechanism is GAUSSIAN else epsilon
     noise.tape.steps.append(Choices(list(lists), spread, loss, positions))
     chosen = [int(_index(options, at)) for options, at in zip(lists, positions, strict=True)]
-    noise.offsets = [int(at - _starts(each)[i]) for each, at, i in zip(lists, positions, chosen, strict=True)]
+    picks = zip(lists, positions, chosen, strict=True)
+    noise.offsets = [(at - _starts(each)[i]) / each.weights[i] for each, at, i in picks]
     return chosen
 
 
@@ -250,4 +251,4 @@ class _TapedNoise(Noise):
 
     def uniform(self, count):
         """The draw within a merged candidate lands on the position that was chosen."""
-        return self.offsets.pop(0)
+        return round(self.offsets.pop(0) * count)

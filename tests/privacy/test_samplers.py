@@ -12,7 +12,7 @@ from scipy import stats
 
 from dpproxy.privacy.mechanisms.mechanism import GAUSSIAN, LAPLACE
 from dpproxy.privacy.mechanisms.noise import Noise, Options
-from dpproxy.privacy.mechanisms.ranks import choose_ranked
+from dpproxy.privacy.mechanisms.ranks import Prior, choose_ranked
 from dpproxy.privacy.mechanisms.sampling import (
     bernoulli_exp,
     discrete_gaussian,
@@ -184,18 +184,17 @@ def test_the_worst_candidate_is_never_impossible():
     assert accountant_for(Noise(bytes), 1000).choose([options], 1, Fraction(1000)) == [0]
 
 
-def test_a_quantile_draws_from_empty_cells_as_if_each_were_listed():
+@pytest.mark.parametrize("prior", [Prior(), Prior((4, 8, 10), (1, 3, 0.5, 0.25))])
+def test_a_quantile_draws_from_empty_cells_as_if_each_were_listed(prior):
     histogram, cells, size = {2: 3000, 7: 2000, 8: 1000}, range(12), 5000
-    picks = Counter(
-        choose_ranked(
-            accountant_for(Noise(source()), 150), [histogram] * size, [0.75] * size, cells, 100_000, Fraction(150)
-        )
-    )
+    accountant = accountant_for(Noise(source()), 150)
+    picks = Counter(choose_ranked(accountant, [histogram] * size, [0.75] * size, cells, 100_000, Fraction(150), prior))
     below = [sum(weight for at, weight in histogram.items() if at < cell) for cell in range(13)]
     losses = np.array([max(below[cell] - 4500, 4500 - below[cell + 1], 0) for cell in cells])
+    levels = np.array([prior.levels[sum(cut <= cell for cut in prior.cuts)] for cell in cells])
     # Each group adds one to the sensitivity, for rounding.
     rate = 150 / (2 * (75_000 + size))
-    laws = (np.exp(-losses * rate / float(factor)) for factor in (1, *OFF))
+    laws = (levels * np.exp(-losses * rate / float(factor)) for factor in (1, *OFF))
     assert [fits([picks[cell] for cell in cells], law) for law in laws] == [True, False, False]
 
 

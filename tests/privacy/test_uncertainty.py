@@ -30,3 +30,15 @@ def test_one_person_moves_only_what_is_paid_for(town, family, accounting):
         assert_none(errors(runs))
         assert all(any(None not in row for row in run.seen.rows) for run in runs)
         assert_none(removal_faults(bench, rows, runs, people=[HEAVY, EXTREME], must_move=True))
+
+
+@pytest.mark.parametrize("accounting", ["sum", "zcdp"])
+def test_a_far_quantile_pays_for_its_anchor(town, accounting):
+    sql = "SELECT status, percentile_disc(0.99) WITHIN GROUP (ORDER BY amount) FROM orders GROUP BY 1"
+    with open_bench(town, accounting) as bench:
+        bench.session.execute("SET dp.epsilon = 16")
+        rows = generate(seed=7, people=60)
+        [run] = bench.record(rows, [sql])
+        anchor, by_group = run.tape.steps[-2:]
+        assert len(anchor.lists) == 1 < len(by_group.lists)
+        assert_none(removal_faults(bench, rows, [run], people=[HEAVY, EXTREME], must_move=True))

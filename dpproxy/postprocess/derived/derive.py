@@ -42,7 +42,7 @@ async def derive(match: Match, cube: Cube, zone: tzinfo | None, run: RunSql, max
     if math.prod(len(cluster.parts) for cluster in clusters) > max_groups:
         raise MismatchError("the answer would have too many groups")
     groups, mechanism = _groups(clusters), cube.spec.mechanism
-    sums, choices, rank_margins, variances = {}, {}, {}, {}
+    sums, choices, rank_margins, rank_shifts, variances = {}, {}, {}, {}, {}
     for name, terms in match.terms.items():
         counts = [_cells_added(clusters, term) for term in terms]
         for term, count in zip(terms, counts, strict=True):
@@ -51,6 +51,7 @@ async def derive(match: Match, cube: Cube, zone: tzinfo | None, run: RunSql, max
         if terms and isinstance(stored := terms[0].stored, Choice):
             choices[name] = _copied(cube, clusters, terms[0], counts[0])
             rank_margins[name] = cube.release.rank_margins.get(stored.name, 0)
+            rank_shifts[name] = cube.release.rank_shifts.get(stored.name, 0)
         else:
             sums[name] = _added(cube, clusters, terms, counts, "sum" in match.wanted.uses.get(name, ()))
         scales = (mechanism.deviation * mechanism.unit_scale(cube.spec.losses[term.stored.name]) for term in terms)
@@ -67,6 +68,7 @@ async def derive(match: Match, cube: Cube, zone: tzinfo | None, run: RunSql, max
         rank_margins,
         has_public_keys=bool(match.keys) and (cube.release.has_public_keys or bool(match.restater.alignment.lookups)),
         people_per_key=cube.release.people_per_key if any(domain.query is None for domain in used) else None,
+        rank_shifts=rank_shifts,
     )
     return Derived(release, variances)
 

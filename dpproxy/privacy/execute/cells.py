@@ -26,6 +26,8 @@ class NoisyRelease:
     """If keys were selected: about how many people a key needed."""
     bound_estimates: dict[str, dict[str, float] | None] = field(default_factory=dict)
     """By family of measures: what is known of its bound after this release's search."""
+    rank_shifts: dict[str, float] = field(default_factory=dict)
+    """For each quantile: the most that a group's rank was aimed nearer the median than was asked."""
 
     def to_json(self) -> str:
         return json.dumps(self, default=_plain, separators=(",", ":"))

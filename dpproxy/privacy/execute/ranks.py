@@ -1,30 +1,28 @@
 """Releasing values by their rank or frequency: a centre, or a quantile, an extreme or a mode for each group."""
 
 import asyncio
-import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median
 
 from dpproxy.ir.literals import write_value
 from dpproxy.ir.ranges import Range
+from dpproxy.privacy.execute.aims import FINE_SHARE, ODDS_OF_ROUND, Aims, take_aim
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.upstream import Reader, integers
-from dpproxy.privacy.mechanisms import ranks
 from dpproxy.privacy.mechanisms.accountant import Accountant
-from dpproxy.privacy.mechanisms.clipping import NoisySums
 from dpproxy.privacy.mechanisms.ladders import Ladder, number_ladder
+from dpproxy.privacy.mechanisms.ranks import Histogram, Prior, choose_commonest, choose_ranked
 from dpproxy.privacy.planning.statistics import Centre, Choice, ChoiceKind
 from dpproxy.privacy.planning.summands import grid_scale, span_of
 from dpproxy.privacy.sql.bounded import RANK_UNIT, histogram_sql
 from dpproxy.privacy.sql.printer import Row
 from dpproxy.privacy.sql.rows import PrivateRows
 
-_FINE_SHARE = Fraction(1, 5)
-_ODDS_OF_ROUND, _ODDS_OF_NO_CENTRE = 20, 1000
-# How far a quantile's rank among the rows that are clipped may be from that among the rest.
-_RANKS_OF_THE_CLIPPED = 0.22
+_ODDS_OF_NO_CENTRE = 1000
+_ODDS_OF_NULL = 10  # against a value beyond all the rows, on either side
 _LARGEST_CENTRE = Fraction(10**49)  # so that a product of two centred values can be summed
 
 
@@ -41,29 +39,46 @@ async def find_centre(
     size = min(span_of(centre.value).size, _LARGEST_CENTRE)
     ladder = number_ladder(Range(-size, size, scale))
     histograms = await _read_histograms(reader, histogram_sql(rows, centre, [()], 1, ladder), 1)
-    for_fine, step = loss * _FINE_SHARE * is_far, 0
+    for_fine, step = loss * FINE_SHARE * is_far, 0
+    prior = Prior.favouring_zero(_ODDS_OF_NO_CENTRE, ladder.cells)
     [cell] = await asyncio.to_thread(
-        ranks.choose_ranked, accountant, histograms, [0.5], ladder.cells, RANK_UNIT, loss - for_fine, _ODDS_OF_NO_CENTRE
+        choose_ranked, accountant, histograms, [0.5], ladder.cells, RANK_UNIT, loss - for_fine, prior
     )
     if for_fine and cell:
         histograms = await _read_histograms(reader, histogram_sql(rows, centre, [()], 1, ladder, [cell]), 1)
-        [step] = ranks.choose_ranked(accountant, histograms, [0.5], _steps(ladder), RANK_UNIT, for_fine, _ODDS_OF_ROUND)
+        [step] = _choose_steps(accountant, histograms, [0.5], ladder, RANK_UNIT, for_fine)
     return round(ladder.value(cell * ladder.steps + step), scale)
 
 
-def _steps(ladder: Ladder) -> range:
-    """From the middle of a cell."""
-    return range(-(ladder.steps // 2), ladder.steps // 2 + 1)
+def _choose_steps(
+    accountant: Accountant,
+    histograms: Sequence[Histogram],
+    fractions: Sequence[float],
+    ladder: Ladder,
+    sensitivity: int,
+    loss: Fraction,
+) -> list[int]:
+    """From the middle of a cell. That is the round number, which is kept unless there is evidence for another."""
+    steps = range(-(ladder.steps // 2), ladder.steps // 2 + 1)
+    prior = Prior.favouring_zero(ODDS_OF_ROUND, steps)
+    return choose_ranked(accountant, histograms, fractions, steps, sensitivity, loss, prior)
 
 
-def _share_clipped(size: NoisySums) -> float:
-    clipped = size.clipped
-    lost = clipped.unit * clipped.tail.rough_excess if clipped and clipped.tail else 0
-    return lost / (lost + clipped.kept) if clipped and lost else 0
+def put_in_order(choices: Sequence[Choice], places: Mapping[str, list[int | None]]) -> None:
+    """Sort each group's quantiles of one value by their fractions. Each is chosen alone, so chance can swap them."""
+    families = defaultdict(list)
+    for choice in sorted(choices, key=lambda each: each.fraction):
+        if isinstance(choice.candidates, Range) and not choice.side:
+            families[choice.value, frozenset(choice.conditions), choice.candidates].append(places[choice.name])
+    for family in families.values():
+        for group in range(len(family[0])):
+            found = [(each, place) for each in family if (place := each[group]) is not None]
+            for (each, _), place in zip(found, sorted(place for _, place in found), strict=True):
+                each[group] = place
 
 
-async def _read_histograms(reader: Reader, sql: str, groups: int) -> list[ranks.Histogram]:
-    histograms: list[ranks.Histogram] = [{}] * groups
+async def _read_histograms(reader: Reader, sql: str, groups: int) -> list[Histogram]:
+    histograms: list[Histogram] = [{}] * groups
     for group, text in await reader.rows(sql):
         numbers = integers(text)
         histograms[int(group or 0)] = dict(zip(numbers[::2], numbers[1::2], strict=True))
@@ -79,86 +94,70 @@ class ChoiceRelease:
     reader: Reader
     accountant: Accountant
 
-    async def release(self, release: NoisyRelease, loss: Fraction) -> list[str | None]:
-        """First a coarse cell, then a fine step within it. It also notes the margin of rank in the release.
+    async def release(self, release: NoisyRelease, loss: Fraction) -> list[int | None]:
+        """Each group's place among the candidates. How far the ranks may be off is noted in the release.
 
-        An end of an interval is the outer edge of its cell.
-        Guarantees: private for the loss. Which groups get a value, and the rank aimed at, follow from released counts.
+        Guarantees: private for the loss. The groups, the bound and the ranks aimed at follow from released counts.
         """
-        candidates, size = self.candidates, release.sums[self.choice.size]
-        bound = math.ceil(size.bound)
-        cells = candidates.cells if isinstance(candidates, Ladder) else range(len(candidates))
-        half_cell, side = candidates.steps // 2 if isinstance(candidates, Ladder) else 0, self.choice.side
-        sizes = {group: float(size.values[group]) for group in (release.occupied if cells else ())}
-        has_fine = half_cell and not side and self._can_refine(max(sizes.values(), default=0) / bound, loss)
-        for_fine = loss * _FINE_SHARE if has_fine else Fraction(0)
-        epsilon = self.accountant.mechanism.choice_epsilon(loss - for_fine)
-
-        fractions = {
-            group: fraction
-            for group, weight in sizes.items()
-            if (fraction := self._aim(size, weight, len(cells), epsilon)) is not None
-        }
-        if not fractions:
+        choice, candidates = self.choice, self.candidates
+        aims = take_aim(choice, candidates, release.sums[choice.size], release.occupied, loss)
+        if not aims.fractions:
             return [None] * len(release.groups)
-        if self.choice.kind is not ChoiceKind.MODE and not side:
-            release.rank_margins[self.choice.name] = median(
-                abs(fraction - float(self.choice.fraction)) + ranks.rank_margin(sizes[group], bound, fraction, epsilon)
-                for group, fraction in fractions.items()
-            )
+        if choice.kind is not ChoiceKind.MODE and not choice.side:
+            shifts = {group: abs(fraction - float(choice.fraction)) for group, fraction in aims.fractions.items()}
+            release.rank_shifts[choice.name] = max(shifts.values())
+            release.rank_margins[choice.name] = median(shift + aims.margins[group] for group, shift in shifts.items())
 
-        groups, wanted = [release.groups[group] for group in fractions], list(fractions.values())
-        chosen = await self._coarse(groups, wanted, cells, bound, loss - for_fine)
-        steps = (
-            await self._fine(groups, wanted, chosen, bound, for_fine) if for_fine else [side * half_cell] * len(groups)
-        )
-        texts = dict(zip(fractions, map(self._text, chosen, steps), strict=True))
-        return [texts.get(group) for group in range(len(release.groups))]
+        groups = [release.groups[group] for group in aims.fractions]
+        sql = histogram_sql(self.rows, choice, groups, aims.bound, candidates)
+        cells = await asyncio.to_thread(self._coarse, await _read_histograms(self.reader, sql, len(groups)), aims)
+        places = await self._on_ladder(candidates, groups, cells, aims) if isinstance(candidates, Ladder) else cells
+        by_group = dict(zip(aims.fractions, places, strict=True))
+        return [by_group.get(group) for group in range(len(release.groups))]
 
-    def _can_refine(self, people: float, loss: Fraction) -> bool:
-        """Whether so many people could move the fine step off the round number, even if all were in one cell."""
-        assert isinstance(self.candidates, Ladder)
-        epsilon = self.accountant.mechanism.choice_epsilon(loss * _FINE_SHARE)
-        return people * epsilon / 2 > math.log(_ODDS_OF_ROUND * self.candidates.steps)
-
-    def _aim(self, size: NoisySums, weight: float, cells: int, epsilon: Fraction) -> float | None:
-        """The rank to aim at in a group of this weight. None if there is none, or an interval's end is out of reach."""
-        wanted, bound = self.choice.fraction, math.ceil(size.bound)
-        if not self.choice.side or weight <= 0:
-            return ranks.reachable_fraction(wanted, weight, bound, cells, epsilon)
-        for_noise = ranks.rank_margin(weight, bound, float(wanted), epsilon)
-        end = float(wanted) + self.choice.side * math.hypot(for_noise, _RANKS_OF_THE_CLIPPED * _share_clipped(size))
-        return end if ranks.is_reachable_end(end, weight, bound, cells, epsilon) else None
-
-    async def _coarse(
-        self, groups: Sequence[Row], fractions: Sequence[float], cells: range, bound: int, loss: Fraction
-    ) -> list[int]:
-        sql = histogram_sql(self.rows, self.choice, groups, bound, self.candidates)
-        histograms, sensitivity = await _read_histograms(self.reader, sql, len(groups)), bound * RANK_UNIT
+    def _coarse(self, histograms: Sequence[Histogram], aims: Aims) -> list[int]:
+        candidates, sensitivity = self.candidates, aims.bound * RANK_UNIT
+        cells = candidates.cells if isinstance(candidates, Ladder) else range(len(candidates))
         if self.choice.kind is ChoiceKind.MODE:
-            return await asyncio.to_thread(
-                ranks.choose_commonest, self.accountant, histograms, len(cells), sensitivity, loss
+            return choose_commonest(self.accountant, histograms, len(cells), sensitivity, aims.coarse_loss)
+        prior = self._anchored(histograms, cells, aims) if aims.anchor_loss else Prior()
+        if isinstance(candidates, Ladder) and self.choice.kind is ChoiceKind.QUANTILE and not self.choice.side:
+            # Cells off the ladder stand for NULL. A choice that the rows are too few for most likely ends there.
+            cells = range(cells.start - _ODDS_OF_NULL * len(cells), cells.stop + _ODDS_OF_NULL * len(cells))
+        fractions = list(aims.fractions.values())
+        return choose_ranked(self.accountant, histograms, fractions, cells, sensitivity, aims.coarse_loss, prior)
+
+    def _anchored(self, histograms: Sequence[Histogram], cells: range, aims: Aims) -> Prior:
+        """Cells far beyond the median of all groups are made unlikely, so that fewer people can outweigh them.
+
+        Guarantees: private for the anchor's loss. A person's weights add up to as much in one histogram as in several.
+        """
+        together: Counter[int] = Counter()
+        for histogram in histograms:
+            together.update(histogram)
+        sensitivity = aims.bound * RANK_UNIT
+        [anchor] = choose_ranked(self.accountant, [together], [0.5], cells, sensitivity, aims.anchor_loss, Prior())
+        return Prior.fading(anchor, upwards=self.choice.fraction > 0.5)
+
+    async def _on_ladder(
+        self, ladder: Ladder, groups: Sequence[Row], cells: Sequence[int], aims: Aims
+    ) -> Sequence[int | None]:
+        """A fine step within each cell, if there is a loss for it. An end of an interval is its cell's outer edge."""
+        steps = [self.choice.side * (ladder.steps // 2)] * len(groups)
+        if aims.fine_loss:
+            sql = histogram_sql(self.rows, self.choice, groups, aims.bound, ladder, cells)
+            histograms = await _read_histograms(self.reader, sql, len(groups))
+            fractions, sensitivity = list(aims.fractions.values()), aims.bound * RANK_UNIT
+            steps = await asyncio.to_thread(
+                _choose_steps, self.accountant, histograms, fractions, ladder, sensitivity, aims.fine_loss
             )
-        return await asyncio.to_thread(
-            ranks.choose_ranked, self.accountant, histograms, fractions, cells, sensitivity, loss
-        )
+        pairs = zip(cells, steps, strict=True)
+        return [cell * ladder.steps + step if cell in ladder.cells else None for cell, step in pairs]
 
-    async def _fine(
-        self, groups: Sequence[Row], fractions: Sequence[float], centres: Sequence[int], bound: int, loss: Fraction
-    ) -> list[int]:
-        """The middle of a cell is the round number, which is kept unless there is evidence for another."""
-        assert isinstance(self.candidates, Ladder)
-        sql = histogram_sql(self.rows, self.choice, groups, bound, self.candidates, centres)
-        histograms = await _read_histograms(self.reader, sql, len(groups))
-        steps, sensitivity = _steps(self.candidates), bound * RANK_UNIT
-        return await asyncio.to_thread(
-            ranks.choose_ranked, self.accountant, histograms, fractions, steps, sensitivity, loss, _ODDS_OF_ROUND
-        )
-
-    def _text(self, cell: int, step: int) -> str:
+    def text(self, place: int) -> str:
         ladder = self.candidates
         if not isinstance(ladder, Ladder):
-            return ladder[cell]
+            return ladder[place]
         assert self.choice.value and isinstance(self.choice.candidates, Range)
-        position = min(max(cell * ladder.steps + step, ladder.low), ladder.high)
+        position = min(max(place, ladder.low), ladder.high)
         return write_value(ladder.value(position), self.choice.value.type, self.choice.candidates.scale)

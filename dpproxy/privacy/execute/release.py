@@ -13,7 +13,7 @@ from dpproxy.ir.ranges import Range
 from dpproxy.privacy.execute.cells import NoisyRelease
 from dpproxy.privacy.execute.groups import PublicInputs, list_groups, list_rows
 from dpproxy.privacy.execute.ranking import Ranker
-from dpproxy.privacy.execute.ranks import ChoiceRelease
+from dpproxy.privacy.execute.ranks import ChoiceRelease, put_in_order
 from dpproxy.privacy.execute.selection import Selected, Selector, counts_by_weights, selection_loss
 from dpproxy.privacy.execute.sums import MeasureRelease
 from dpproxy.privacy.execute.upstream import Reader
@@ -36,7 +36,7 @@ async def make_release(spec: ReleaseSpec, accountant: Accountant, reader: Reader
         return await _Release(spec, accountant, reader, inputs).of_all_groups()
     ranker = Ranker(spec, PrivateRows(spec.plan, inputs.released), accountant, reader, inputs)
     if not await ranker.is_better():
-        release = await _Release(ranker.full_release(), accountant, reader, inputs).of_all_groups()
+        release = await _Release(ranker.full_release(), accountant, reader, inputs, ranker.length).of_all_groups()
         # Neither branch keeps its bounds. Other roles can tell whether later releases rest on them, and so on the vote.
         return replace(release, bound_estimates={})
     ranked = await ranker.rank()
@@ -56,7 +56,11 @@ def _within_groups(spec: ReleaseSpec) -> ReleaseSpec:
 
 
 class _Release:
-    def __init__(self, spec: ReleaseSpec, accountant: Accountant, reader: Reader, inputs: PublicInputs) -> None:
+    def __init__(
+        self, spec: ReleaseSpec, accountant: Accountant, reader: Reader, inputs: PublicInputs, shown: int | None = None
+    ) -> None:
+        """With `shown`, the bounds are to suit only so many of the largest groups."""
+        self.shown = shown
         self.spec, self.plan, self.accountant, self.reader, self.inputs = spec, spec.plan, accountant, reader, inputs
         self.rows = PrivateRows(spec.plan, inputs.released)
         self.selector = Selector(spec, self.rows, accountant, reader, inputs)
@@ -83,7 +87,7 @@ class _Release:
     async def of_groups(self, groups: list[Row], families: Mapping[str, str]) -> NoisyRelease:
         """`families` names the measures that share their bounds with other releases."""
         earlier = {name: self.inputs.bounds.get(family) for name, family in families.items()}
-        measures = MeasureRelease(self.spec, groups, self.reader, self.accountant, earlier)
+        measures = MeasureRelease(self.spec, groups, self.reader, self.accountant, earlier, self.shown)
         sums = await measures.release(self.rows)
         for each in self.plan.statistics:
             if isinstance(each, DistinctCount):
@@ -98,7 +102,19 @@ class _Release:
                 families[name]: asdict(found) if found else None for name, found in measures.estimates.items()
             },
         )
-        return replace(release, choices={each.name: await self._choose(each, release) for each in self.plan.choices})
+        return replace(release, choices=await self._choose(release))
+
+    async def _choose(self, release: NoisyRelease) -> dict[str, list[str | None]]:
+        choosers, places = {}, {}
+        for choice in self.plan.choices:
+            candidates, loss = await self._candidates(choice)
+            choosers[choice.name] = ChoiceRelease(choice, candidates, self.rows, self.reader, self.accountant)
+            places[choice.name] = await choosers[choice.name].release(release, loss)
+        put_in_order(self.plan.choices, places)
+        return {
+            name: [None if place is None else choosers[name].text(place) for place in by_group]
+            for name, by_group in places.items()
+        }
 
     async def _count_distinct(self, statistic: DistinctCount, groups: list[Row]) -> NoisySums:
         assert statistic.value
@@ -110,7 +126,8 @@ class _Release:
             count_distinct, self.accountant, firsts, self.spec.losses[statistic.name], one_value
         )
 
-    async def _choose(self, choice: Choice, release: NoisyRelease) -> list[str | None]:
+    async def _candidates(self, choice: Choice) -> tuple[Ladder | list[str], Fraction]:
+        """With the loss that is left for choosing among them."""
         assert choice.value
         loss = self.spec.losses[choice.name]
         candidates: Ladder | list[str]
@@ -123,4 +140,4 @@ class _Release:
             else:
                 rows = await list_rows(choice.candidates, self.reader, self.inputs)
             candidates = [text for (text,) in rows if text is not None]
-        return await ChoiceRelease(choice, candidates, self.rows, self.reader, self.accountant).release(release, loss)
+        return candidates, loss

@@ -27,6 +27,7 @@ from dpproxy.privacy.sql.rows import PrivateRows
 # Clipping a person biases a quantile far less than a count, so a bound for ranks alone may clip more people.
 _RANK_TOLERANCE, _RANK_TOLERANCE_OF_ENDS = 20, 5
 _PROBE_SHARE, _CENTRE_SHARE = Fraction(2, 100), Fraction(1, 4)
+_GROUPS_PER_SHOWN = 3  # the largest groups take only their part of what is clipped
 _NOTICEABLE, _QUICK_ROWS = 1 / 500, 100_000
 _LIKENESS_SHARE = Fraction(1, 20)
 # People times epsilon.
@@ -43,8 +44,10 @@ class MeasureRelease:
         reader: Reader,
         accountant: Accountant,
         earlier: Mapping[str, BoundEstimate | None],
+        shown: int | None,
     ) -> None:
         self.spec, self.groups, self.reader, self.accountant = spec, groups, reader, accountant
+        self.shown = shown
         self.estimates = dict(earlier)
         """By measure, for those that share their bounds: the earlier estimate, and then the refined one."""
         self._left = dict(spec.losses)
@@ -168,7 +171,7 @@ class MeasureRelease:
         search = Search(
             buckets,
             is_count=measure.kind is not MeasureKind.SUM,
-            groups=groups,
+            groups=min(groups, _GROUPS_PER_SHOWN * self.shown) if self.shown else groups,
             tolerance=self._tolerance(measure),
             earlier=self.estimates[measure.name] if shares else None,
             is_square=measure.is_square,

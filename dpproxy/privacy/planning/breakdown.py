@@ -8,7 +8,7 @@ from dpproxy.errors import revealing, unsupported
 from dpproxy.ir.aggregates import COLLECTING, PAIRS, PERCENTILES, SPREADS
 from dpproxy.ir.fingerprint import Fingerprinter, digest
 from dpproxy.ir.functions import not_null
-from dpproxy.ir.nodes import Agg, Case, Col, Const, Estimate, Expr, Formula, Select
+from dpproxy.ir.nodes import Agg, Case, Cast, Col, Const, Estimate, Expr, Formula, Select
 from dpproxy.ir.ranges import Range
 from dpproxy.ir.walk import conjuncts, uncast
 from dpproxy.privacy.planning.domains import KeyFinder
@@ -29,6 +29,7 @@ from dpproxy.privacy.planning.summands import chosen_span, grid_scale, midpoint,
 _MEANS = ("avg", "regr_avgx", "regr_avgy")
 _MINOR_WEIGHT, _HELPER_WEIGHT = Fraction(1, 2), Fraction(1, 3)
 _CHECK_WEIGHT, _END_WEIGHT, _SQUARE_WEIGHT = Fraction(1, 10), Fraction(2, 3), Fraction(5, 2)
+_INTERPOLATED_DIGITS = 2
 _CHOICE_KINDS = {
     **dict.fromkeys(("min", "bool_and"), ChoiceKind.MIN),
     **dict.fromkeys(("max", "bool_or"), ChoiceKind.MAX),
@@ -216,6 +217,10 @@ class StatisticSet:
         candidates: Select | Range | None
         if kind is not ChoiceKind.MODE and ordered and (agg.name == "percentile_cont" or not few):
             candidates = self.finder.range_of(value)
+            exact = value.arg if isinstance(value, Cast) and value.arg.type.family in ("integer", "numeric") else value
+            if candidates.scale is None and (scale := self.finder.range_of(exact).scale) is not None:
+                # A cast to float adds no tiny values, and each candidate makes the right one harder to find.
+                candidates = replace(candidates, scale=scale + _INTERPOLATED_DIGITS)
         else:
             candidates = self.finder.domains([value])[0].query
         ranked = MeasureKind.PEOPLE if kind in (ChoiceKind.MIN, ChoiceKind.MAX) else MeasureKind.ROWS
