@@ -178,6 +178,13 @@ def test_the_exponential_mechanism(name, loss, monotone, size):
     assert [fits([picks[i] for i in range(5)], law) for law in laws] == [True, False, False]
 
 
+def test_rounding_the_weights_up_changes_no_chance(monkeypatch):
+    monkeypatch.setattr("dpproxy.privacy.mechanisms.noise._WHOLE_BITS", 1)
+    weights, noise = np.array([1.3, 0.2, 0.9, 0.05]), Noise(source())
+    picks = Counter(noise.pick(Options(np.zeros(4, dtype=np.int64), weights), 1) for _ in range(4000))
+    assert [fits([picks[i] for i in range(4)], law) for law in (weights, np.ceil(weights))] == [True, False]
+
+
 def test_the_worst_candidate_is_never_impossible():
     """A weight that underflowed to zero on one database and not on its neighbour would be an infinite loss."""
     options = Options(np.array([-(2**62), 0]), np.array([2.0**-100, 2.0**40]))
