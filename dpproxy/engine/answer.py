@@ -16,14 +16,13 @@ from dpproxy.engine.price import price_of
 from dpproxy.engine.rehearsal import rehearse
 from dpproxy.engine.releasing import Releasing
 from dpproxy.engine.request import Answer, Outcome, Request
-from dpproxy.engine.results import result_rows
+from dpproxy.engine.results import answer_rows, result_rows
 from dpproxy.engine.services import Services
 from dpproxy.errors import SqlError, State
 from dpproxy.mirror.binder import Binder
 from dpproxy.mirror.manager import Mirror
 from dpproxy.pool import Connection
 from dpproxy.postprocess.derived.wording import describe_sources
-from dpproxy.postprocess.estimates import rows_of_releases
 from dpproxy.postprocess.notice import write_notice, write_warnings
 from dpproxy.privacy.accounting.budgets import Role, read_role, read_standing
 from dpproxy.privacy.mechanisms.noise import Noise
@@ -109,8 +108,7 @@ class Engine:
             balance = None if releases.new else await releasing.obtain(ledger, entry, waiting)
         balance = balance or await releasing.obtain_in_turn(entry, waiting)
 
-        released = rows_of_releases(releases.plan, releases.made, request.question.keep_empty)
-        make_rows = partial(result_rows, self.upstream, request.question, released=released, release_ids=releases.ids)
+        make_rows = partial(answer_rows, self.upstream, request.question, releases)
         rows = await self._within_memory(request, compiled, memory, make_rows)
         notice = write_notice(releases, releasing.price, balance, request.settings)
         entry.warning = write_warnings(releases, request.settings)
@@ -124,7 +122,7 @@ class Engine:
         await self.role(request.role)
         if compiled.plan.releases:
             return await rehearse(self.upstream, request, compiled)
-        return Answer(await result_rows(self.upstream, request.question, compiled, no_rows, {}), Outcome.PUBLIC)
+        return Answer(await result_rows(self.upstream, request.question, compiled, no_rows), Outcome.PUBLIC)
 
     async def _within_memory(
         self,

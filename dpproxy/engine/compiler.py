@@ -124,7 +124,8 @@ def _parse(
     limits = generation.policy.limits
     if len(definition) > 4 * limits.statement_bytes:
         raise past_limit("the statement is too long once its names are written out", "Simplify it.")
-    statements(definition, limits.nesting)
+    if definition.count("(") + definition.count("[") > limits.nesting:
+        statements(definition, limits.nesting)
     tree = parse.parse(definition)
     if isinstance(question, ResolvedQuestion):
         expand_views(tree, question, limits)

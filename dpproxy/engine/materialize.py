@@ -49,7 +49,7 @@ async def materialize(
         if not plan.releases:
             entry.outcome = Outcome.PUBLIC
             return Materialized(
-                await result_rows(engine.upstream, request.question, compiled, no_rows, {}), (), Cost(), "", ""
+                await result_rows(engine.upstream, request.question, compiled, no_rows), (), Cost(), "", ""
             )
         _check_cells(compiled)
         role = await engine.role(request.role)
@@ -60,7 +60,7 @@ async def materialize(
             if share is not None:
                 _require_left(await releasing.releases.balance(), plan, price, share)
         balance, releases = await releasing.obtain_in_turn(entry, waiting), releasing.releases
-        rows = await result_rows(engine.upstream, request.question, compiled, raw_rows(plan, releases.made), {})
+        rows = await result_rows(engine.upstream, request.question, compiled, raw_rows(plan, releases.made))
         entry.outcome = Outcome.ANSWERED
     # What is left is counted in the role's usual statements, and a view leaves no group out.
     usual = Cost.at_price(role.budget.accounting, role.budget.default_epsilon)

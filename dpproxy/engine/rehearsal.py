@@ -35,8 +35,7 @@ async def rehearse(upstream: Upstream, request: Request, compiled: Compiled) -> 
     async with upstream.reader(question.reading.time_zone, public=True) as reader:
         for release in plan.releases:
             made[release.name] = await _Rehearsal(release, compiled, question.reading.time_zone, reader, released).run()
-    # With no ids of releases, the rows are not kept for a later answer.
-    return Answer(await result_rows(upstream, question, compiled, released, {}), Outcome.REHEARSED, WARNING)
+    return Answer(await result_rows(upstream, question, compiled, released), Outcome.REHEARSED, WARNING)
 
 
 class _Rehearsal:

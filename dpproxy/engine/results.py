@@ -1,20 +1,22 @@
 """A statement's own rows: PostgreSQL runs what stands above its releases, over their noisy rows and public tables."""
 
 import asyncio
-from collections.abc import Mapping
-from uuid import UUID
 
 from dpproxy.engine.compiler import Compiled
 from dpproxy.engine.public_queries import characters_in
 from dpproxy.engine.request import Question
 from dpproxy.errors import past_limit
-from dpproxy.ir.walk import scans
+from dpproxy.ir.nodes import Join, Released
+from dpproxy.ir.walk import join, scans
 from dpproxy.lowering.simplify import is_empty
+from dpproxy.postprocess.estimates import rows_of_releases
+from dpproxy.privacy.execute.statement import StatementReleases
 from dpproxy.privacy.execute.upstream import Upstream
 from dpproxy.privacy.sql.expressions import Mode
 from dpproxy.privacy.sql.printer import ReleasedRows, Row, print_query
 
 _MOST_KEPT_ROWS, _MOST_KEPT_CHARACTERS = 500, 100_000
+_FEW_CELLS = 200  # more are not written on the event loop
 _BYTES_PER_VALUE = 16  # so that many short values count too
 
 # The upstream keeps count, so that no more than the limit ever reaches the proxy's memory.
@@ -25,22 +27,41 @@ SELECT {values}bytes <= {most_bytes} FROM (
 ) AS counted WHERE bytes - size <= {most_bytes}"""
 
 
-async def result_rows(
-    upstream: Upstream, question: Question, compiled: Compiled, released: ReleasedRows, release_ids: Mapping[str, UUID]
+async def answer_rows(
+    upstream: Upstream, question: Question, releases: StatementReleases, compiled: Compiled
 ) -> list[Row]:
-    """A statement over the same releases and no public table gives the same rows, so a short result is kept."""
-    kept, ids = compiled.last_rows, tuple(release_ids.values())
+    """As `result_rows`, but a value may be in any form that reads back as its type.
+
+    A statement over the same releases and no public table gives the same rows, so a short result is kept.
+    """
+    kept, ids = compiled.last_rows, tuple(releases.ids.values())
     if ids in kept:
         return kept[ids]
-    rows = await _run(upstream, question, compiled, released)
+    released = rows_of_releases(releases.plan, releases.made, question.keep_empty)
+    cells = sum(len(release.groups) for release in releases.made.values()) * len(compiled.columns)
+    rows = _as_released(compiled, released) if cells <= _FEW_CELLS else None
+    if rows is None:
+        rows = await result_rows(upstream, question, compiled, released)
     is_short = len(rows) <= _MOST_KEPT_ROWS and characters_in(rows) <= _MOST_KEPT_CHARACTERS
-    if ids and is_short and not scans(compiled.plan.query):
+    if is_short and not scans(compiled.plan.query):
         kept.clear()
         kept[ids] = rows
     return rows
 
 
-async def _run(upstream: Upstream, question: Question, compiled: Compiled, released: ReleasedRows) -> list[Row]:
+def _as_released(compiled: Compiled, released: ReleasedRows) -> list[Row] | None:
+    """The rows of a statement that only picks columns of one release, if they are well within the limits."""
+    query, limits = compiled.plan.query, compiled.generation.policy.limits
+    match join([query.input]):
+        case Join((Released() as release,), ()) if not query.order and set(query.outputs) <= set(release.columns):
+            places = [release.columns.index(column) for column in query.outputs]
+            rows = [tuple(row[place] for place in places) for row in released(release)]
+            is_small = len(rows) <= limits.result_rows and characters_in(rows) * _BYTES_PER_VALUE < limits.result_bytes
+            return rows if is_small else None
+    return None
+
+
+async def result_rows(upstream: Upstream, question: Question, compiled: Compiled, released: ReleasedRows) -> list[Row]:
     plan, generation = compiled.plan, compiled.generation
     if is_empty(plan.query.input):
         return []

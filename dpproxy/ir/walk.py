@@ -33,6 +33,7 @@ from dpproxy.ir.types import INTEGER_BITS, Type
 
 N = TypeVar("N", bound=Node)
 _LEAVES = frozenset((Col, Const, Scan, Values, Released))
+_DESCENDANTS = "descendants"
 
 
 @cache
@@ -56,12 +57,23 @@ def children(node: Node) -> list[Node]:
 
 def walk(*roots: Node) -> Iterator[Node]:
     """Every node under the roots, parents first."""
-    stack = list(reversed(roots))
-    while stack:
-        node = stack.pop()
-        yield node
-        if type(node) not in _LEAVES:
-            stack += reversed(children(node))
+    for root in roots:
+        yield root
+        if type(root) not in _LEAVES:
+            yield from _descendants(root)
+
+
+def _descendants(root: Node) -> list[Node]:
+    """A node never changes, so the list is kept with it."""
+    found: list[Node] | None = vars(root).get(_DESCENDANTS)
+    if found is None:
+        found, stack = [], children(root)[::-1]
+        while stack:
+            found.append(node := stack.pop())
+            if type(node) not in _LEAVES:
+                stack += reversed(children(node))
+        vars(root)[_DESCENDANTS] = found
+    return found
 
 
 def rebuild(node: N, change: Callable[[Any], Node]) -> N:

@@ -64,7 +64,7 @@ def parse(sql: str) -> Tree:
         near = next((found.get("highlight") for found in getattr(error, "errors", ())), None)
         raise unsupported(f'the syntax near "{near}"' if near else "the syntax of this statement") from None
     assert tree is not None
-    for found in list(tree.find_all(exp.Anonymous)):
+    for found in list(tree.find_all(exp.Anonymous)) if "age(" in sql else ():
         # age(x) reads the clock, which only the mirror may do.
         if function_name(found) == "age" and len(found.expressions) == 1:
             found.set("expressions", [exp.CurrentDate(), *found.expressions])

@@ -23,6 +23,15 @@ _APPLY = b"""SELECT set_config('search_path', $1, true), set_config('TimeZone', 
                     set_config('DateStyle', $3, true), set_config('IntervalStyle', $4, true)"""
 _ROLLBACK = messages.run(b"ROLLBACK")
 _BOUND = 'pg_temp."dpproxy.bound"'
+# Each binding would otherwise make the temporary schema anew, and compress its view's tree slowly.
+_WARM_UP = (
+    b"BEGIN READ WRITE",
+    f"CREATE VIEW {_BOUND} AS SELECT".encode(),
+    f"DROP VIEW {_BOUND}".encode(),
+    b"""SELECT set_config(name, 'lz4', false) FROM pg_settings
+        WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)""",
+    b"COMMIT",
+)
 _READ_VIEW = f"""
 SELECT pg_get_viewdef(ev_class), ev_action::text FROM pg_rewrite WHERE ev_class = '{_BOUND}'::regclass""".encode()
 _READ_TYPES = f"""
@@ -195,9 +204,15 @@ class Binder:
                 return link
             link.close()
         timeout = str(round(self.mirror.policy.limits.mirror_time * 1000))
-        return await self.mirror.connect(
+        link = await self.mirror.connect(
             BINDER, {"client_encoding": "UTF8", "statement_timeout": timeout, "extra_float_digits": "3"}
         )
+        try:
+            await link.exchange(message for sql in _WARM_UP for message in messages.run(sql))
+        except BaseException:
+            link.close()
+            raise
+        return link
 
     async def _give_back(self, link: Link) -> None:
         if link.is_in_transaction:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
-from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from dpproxy.postprocess.margins import Column, columns, shortfall, shown_groups, size_of
@@ -27,8 +26,7 @@ _ADVICE = "raise dp.epsilon, or ask about more people"
 class _Remarks:
     """The part of a notice that follows from the releases and the settings, and so is the same for a repeat."""
 
-    release_ids: dict[str, UUID]
-    settings: Settings
+    source: tuple[object, ...]
     margins: list[str]
     warnings: list[str]
 
@@ -50,8 +48,8 @@ def write_warnings(releases: StatementReleases, settings: Settings) -> str | Non
 
 def _remarks(releases: StatementReleases, settings: Settings) -> _Remarks:
     plan, made = releases.plan, releases.made
-    latest = _LATEST.get(plan)
-    if latest and latest.release_ids == releases.ids and latest.settings == settings:
+    source = *releases.ids.values(), settings.empty_groups, settings.max_error
+    if (latest := _LATEST.get(plan)) and latest.source == source:
         return latest
     found = list(columns(plan, made))
     margins = [_margin(column) for column in found if column.cells]
@@ -62,7 +60,7 @@ def _remarks(releases: StatementReleases, settings: Settings) -> _Remarks:
         if (ranks := made[planned.name].rank_margins.get(choice.name))
     )
     warnings = list(dict.fromkeys(_warnings(plan, made, found, settings)))
-    _LATEST[plan] = remarks = _Remarks(dict(releases.ids), settings, margins, warnings)
+    _LATEST[plan] = remarks = _Remarks(source, margins, warnings)
     return remarks
 
 

@@ -92,12 +92,12 @@ def test_noisy_tiles_agree_with_each_other_and_with_the_view(market):
     market.new_noise = seeded(0)
     with market.connect(market.role(query_epsilon=2)) as session:
         name = make_view(session, MONTHLY)
-        total, parts = value(session, "SELECT sum(units) FROM sales"), "SELECT channel, count(*) FROM sales GROUP BY 1"
+        total = value(session, "SELECT sum(units) FROM sales")
         assert f"Derived from the view {name}, made just now." in session.notices[-1]
         assert total == value(session, f"SELECT sum(units) FROM {name}")
         assert value(session, f"SELECT min(n) FROM {name}") < 0
         session.execute("SET dp.empty_groups = 'keep'")
-        assert sum(count for _, count in session.execute(parts)) == value(session, "SELECT count(*) FROM sales")
+        assert total == sum(units for _, units in session.execute("SELECT channel, sum(units) FROM sales GROUP BY 1"))
         one, four = (
             value(session, f"SELECT dp.margin(sum(total)) FROM sales WHERE good IN ({goods})")
             for goods in ("1", "1, 2, 3, 4")

@@ -151,8 +151,8 @@ def _index(options, position):
 class Tape:
     """One run of one statement. Given the tape of an earlier run, it repeats that run's outputs."""
 
-    def __init__(self, earlier=None):
-        self.steps, self.earlier, self.real = [], earlier, Noise(random.Random(0).randbytes)
+    def __init__(self, earlier=None, seed=0):
+        self.steps, self.earlier, self.real = [], earlier, Noise(random.Random(seed).randbytes)
 
     def new_noise(self):
         return _TapedNoise(self)

@@ -28,6 +28,8 @@ class FlatRows:
     """Columns that the conditions make equal."""
     conditions: list[Expr] = field(default_factory=list)
     """The other conditions."""
+    sides: dict[frozenset[str], "Side"] = field(default_factory=dict, compare=False, repr=False)
+    """By the inputs in common with the other side, where there are no lookups. A view meets many statements."""
 
     @property
     def never_null(self) -> set[Col]:
@@ -127,7 +129,7 @@ def align(stored: FlatRows, asked: FlatRows, used: set[Col]) -> Alignment:
     lookups = _not_needless(asked, common, keep=used | free_columns(*asked.conditions))
     if private := [rel for rel in lookups if not is_public(rel)]:
         raise MismatchError(f"it does not read {_describe(private[0])} as the statement does")
-    alignment = Alignment(_side(stored, common, []), _side(asked, common, lookups), lookups)
+    alignment = Alignment(_kept_side(stored, common, []), _kept_side(asked, common, lookups), lookups)
     if alignment.stored.links != alignment.asked.links:
         raise MismatchError("its tables are joined in another way")
     return alignment
@@ -160,6 +162,14 @@ def _not_needless(flat: FlatRows, common: set[str], keep: set[Col]) -> list[Rel]
     while name := next(needless(), None):
         del remaining[name]
     return [rel for name, rel in remaining.items() if name not in common]
+
+
+def _kept_side(flat: FlatRows, common: set[str], lookups: list[Rel]) -> Side:
+    if lookups:
+        return _side(flat, common, lookups)
+    if (key := frozenset(common)) not in flat.sides:
+        flat.sides[key] = _side(flat, common, lookups)
+    return flat.sides[key]
 
 
 def _side(flat: FlatRows, common: set[str], lookups: list[Rel]) -> Side:

@@ -1,6 +1,5 @@
 """Releasing a release's measures: their centres, their clipping bounds and their noisy sums."""
 
-import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,12 +22,14 @@ from dpproxy.privacy.planning.spec import ReleaseSpec
 from dpproxy.privacy.planning.statistics import Centre, Influence, Measure, MeasureKind, Purpose
 from dpproxy.privacy.sql.printer import Row
 from dpproxy.privacy.sql.rows import PrivateRows
+from dpproxy.threads import off_the_loop
 
 # Clipping a person biases a quantile far less than a count, so a bound for ranks alone may clip more people.
 _RANK_TOLERANCE, _RANK_TOLERANCE_OF_ENDS = 20, 5
 _PROBE_SHARE, _CENTRE_SHARE = Fraction(2, 100), Fraction(1, 4)
 _GROUPS_PER_SHOWN = 3  # the largest groups take only their part of what is clipped
 _NOTICEABLE, _QUICK_ROWS = 1 / 500, 100_000
+_ITEMS_PER_SEARCH = 150
 _LIKENESS_SHARE = Fraction(1, 20)
 # People times epsilon.
 _LEAST_CENTRE_EVIDENCE, _CENTRE_EVIDENCE, _FAR_EVIDENCE, _LIKENESS_EVIDENCE = 35, 100, 400, 70
@@ -118,14 +119,15 @@ class MeasureRelease:
         measures = {measure.name: measure for measure in spec.plan.measures}
         read = await read_masses(spec, rows, self.groups, self.reader)
         people = {name: spec.buckets(measure).people(read.masses[name]) for name, measure in measures.items()}
-        clippings = await asyncio.to_thread(self._clippings, spec, people, share_bounds)
+        items = len(measures) * (_ITEMS_PER_SEARCH + len(self.groups))
+        clippings = await off_the_loop(items, lambda: self._clippings(spec, people, share_bounds))
         self._summed |= measures
         weighted = await read.weighted_sums(clippings)
 
         def add_noise() -> dict[str, NoisySums]:
             return {name: self._noisy(measures[name], weighted[name], clippings[name]) for name in clippings}
 
-        return await asyncio.to_thread(add_noise)
+        return await off_the_loop(items, add_noise)
 
     def _clippings(self, spec: ReleaseSpec, people: Mapping[str, People], share_bounds: bool) -> dict[str, Clipping]:
         found: dict[str, Clipping] = {}
