@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from dpproxy.ir.literals import write_value
-from dpproxy.ir.nodes import Col, Estimate, Expr, Released
+from dpproxy.ir.nodes import Estimate, Expr, Released
 from dpproxy.ir.types import BOOL
 from dpproxy.ir.walk import uncast
 from dpproxy.postprocess.intervals import Estimated, standard_error
@@ -83,11 +83,11 @@ class _Cells:
 
 
 def _possible_values(value: Expr | None) -> int | None:
-    """How many a column can have, if its type or the policy lists them."""
-    column = value and uncast(value)
-    if not (isinstance(column, Col) and column.source):
+    """For a boolean or an enum. A column may have more values than the policy lists."""
+    if value is None:
         return None
-    return 2 if column.type == BOOL else len(column.source.values or column.type.labels or ()) or None
+    kind = uncast(value).type
+    return 2 if kind == BOOL else len(kind.labels or ()) or None
 
 
 def _write_size(error: float | None, is_count: bool = False) -> str | None:

@@ -127,9 +127,9 @@ def test_a_quantile_beside_a_count_only_checks_that_its_values_are_there(shop):
         assert session.execute(f"SELECT count(*), {nearly_all_null} FROM orders").fetchone()[1] is None
 
 
-@pytest.mark.parametrize(("column", "most"), [("status FROM orders", 3), ("tier FROM customers", 3)])
-def test_a_distinct_count_keeps_within_its_list(shop, column, most):
-    shop.new_noise, sql = seeded(11), "SELECT count(DISTINCT {}) FROM {}".format(*column.split(" FROM "))
+@pytest.mark.parametrize(("column", "most"), [("active", 2), ("tier", 3)])
+def test_a_distinct_count_keeps_within_its_type(shop, column, most):
+    shop.new_noise, sql = seeded(11), f"SELECT count(DISTINCT {column}) FROM customers"
     with shop.connect(fresh="on", epsilon="0.2") as session:
         assert max(value(session, sql) for _ in range(8)) == most
 

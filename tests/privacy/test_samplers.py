@@ -195,7 +195,8 @@ def test_the_worst_candidate_is_never_impossible():
 def test_a_quantile_draws_from_empty_cells_as_if_each_were_listed(prior):
     histogram, cells, size = {2: 3000, 7: 2000, 8: 1000}, range(12), 5000
     accountant = accountant_for(Noise(source()), 150)
-    picks = Counter(choose_ranked(accountant, [histogram] * size, [0.75] * size, cells, 100_000, Fraction(150), prior))
+    histograms, fractions, priors = ([each] * size for each in (histogram, 0.75, prior))
+    picks = Counter(choose_ranked(accountant, histograms, fractions, cells, 100_000, Fraction(150), priors))
     below = [sum(weight for at, weight in histogram.items() if at < cell) for cell in range(13)]
     losses = np.array([max(below[cell] - 4500, 4500 - below[cell + 1], 0) for cell in cells])
     levels = np.array([prior.levels[sum(cut <= cell for cut in prior.cuts)] for cell in cells])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.privacy.neighbours import assert_none, errors, open_bench, removal_faults
+from tests.privacy.tape import Choices
 from tests.privacy.town import EXTREME, HEAVY, generate
 
 MEDIAN = "percentile_disc(0.5) WITHIN GROUP (ORDER BY amount)"
@@ -39,6 +40,6 @@ def test_a_far_quantile_pays_for_its_anchor(town, accounting):
         bench.session.execute("SET dp.epsilon = 16")
         rows = generate(seed=7, people=60)
         [run] = bench.record(rows, [sql])
-        anchor, by_group = run.tape.steps[-2:]
-        assert len(anchor.lists) == 1 < len(by_group.lists)
+        by_group = [step for step in run.tape.steps if isinstance(step, Choices) and len(step.lists) > 1]
+        assert [min(step.lists[0].weights) < 1 for step in by_group[:2]] == [False, True]
         assert_none(removal_faults(bench, rows, [run], people=[HEAVY, EXTREME], must_move=True))

@@ -18,7 +18,7 @@ FINE_SHARE, ODDS_OF_ROUND = Fraction(1, 5), 20
 _FAILURE, _FEWEST_PEOPLE = 1e-3, 1.5
 _GOOD_ENDS = 300  # about how many candidates would serve as an end that is hard to reach
 _RANKS_OF_THE_CLIPPED = 0.22  # how far a median's rank among the clipped rows may be from that among the rest
-_ANCHORED_EVIDENCE = 6  # the log odds that outweigh the empty candidates, once an anchor has made them unlikely
+_ANCHORED_EVIDENCE = 8  # the log odds that outweigh the empty candidates, once an anchor has made them unlikely
 _MOST_ANCHOR_SHARE = Fraction(1, 3)
 
 
@@ -33,6 +33,8 @@ class Aims:
     coarse_loss: Fraction
     fine_loss: Fraction = Fraction(0)
     anchor_loss: Fraction = Fraction(0)
+    anchored: frozenset[int] = frozenset()
+    """The groups whose median is found first, as an anchor."""
 
 
 def take_aim(
@@ -54,7 +56,9 @@ def take_aim(
     plain = replace(aimer.at_ranks(loss - for_fine), fine_loss=for_fine)
     if choice.kind is not ChoiceKind.QUANTILE or aimer.shortfall(plain) == 0:
         return plain
-    return min(plain, aimer.for_few_people(loss), key=aimer.shortfall)
+    if plain.fractions.get(max(weights, key=weights.__getitem__)) != float(choice.fraction):
+        for_fine = Fraction(0)  # more digits of another quantile are of no use
+    return min(plain, replace(aimer.for_few_people(loss - for_fine), fine_loss=for_fine), key=aimer.shortfall)
 
 
 @dataclass(frozen=True)
@@ -70,30 +74,32 @@ class _Aimer:
         wanted = float(self.choice.fraction)
         return sum(abs(aims.fractions[group] - wanted) if group in aims.fractions else 0.5 for group in self.weights)
 
-    def at_ranks(self, loss: Fraction, evidence_beyond: float | None = None) -> Aims:
-        """The nearest fractions with enough weight on both sides. A group with too little in all gets none.
-
-        Nearer the median less is needed, as a person moves the scores less. The largest group's aim decides that.
-        """
-        wanted, largest = float(self.choice.fraction), max(self.weights.values())
-        for_each = 2 * self.bound / self._epsilon(loss)
-        beyond = for_each * (evidence_beyond or self._full_evidence)
-        beyond *= min(max(wanted, 1 - wanted), largest / (largest + beyond))
-        beyond = max(beyond, _FEWEST_PEOPLE if wanted in (0, 1) else 0)
-        least = max(for_each * self._full_evidence, 0.5)
-        edges = {group: min(beyond / weight, 0.5) for group, weight in self.weights.items() if weight >= least}
-        fractions = {group: min(max(wanted, edge), 1 - edge) for group, edge in edges.items()}
-        return Aims(self.bound, fractions, {g: self._margin(g, each, loss) for g, each in fractions.items()}, loss)
+    def at_ranks(self, loss: Fraction, anchored: frozenset[int] = frozenset()) -> Aims:
+        """The nearest fractions with enough weight on both sides. A group with too little in all gets none."""
+        wanted, fractions = float(self.choice.fraction), {}
+        plain, with_anchor = (self._needed(each, loss) for each in (self._full_evidence, _ANCHORED_EVIDENCE))
+        # Nearer the median less is needed, as a person moves the scores less. The largest group's aim decides that.
+        largest = max(self.weights.values())
+        moves = min(max(wanted, 1 - wanted), largest / (largest + (with_anchor if anchored else plain)))
+        for group, weight in self.weights.items():
+            if weight >= max(plain, 0.5):
+                beyond = max(moves * (with_anchor if group in anchored else plain), _FEWEST_PEOPLE * (wanted in (0, 1)))
+                edge = min(beyond / weight, 0.5)
+                fractions[group] = min(max(wanted, edge), 1 - edge)
+        margins = {group: self._margin(group, fraction, loss) for group, fraction in fractions.items()}
+        return Aims(self.bound, fractions, margins, loss, anchored=anchored.intersection(fractions))
 
     def for_few_people(self, loss: Fraction) -> Aims:
-        """With no fine step, and perhaps a lower bound and an anchor: the median of all groups together."""
-        epsilon = self._full_evidence * 2 * self.bound / sum(self.weights.values())
-        share = Fraction(math.ceil(100 * self.size.mechanism.choice_loss(epsilon) / float(loss)), 100)
-        if share > _MOST_ANCHOR_SHARE or self.choice.fraction == Fraction(1, 2):
+        """With anchors for the groups that can afford one, and perhaps a lower bound."""
+        least = self._needed(self._full_evidence, loss * _MOST_ANCHOR_SHARE)
+        anchored = frozenset(group for group, weight in self.weights.items() if weight >= least)
+        if not anchored or self.choice.fraction == Fraction(1, 2):
             return self._with_lower_bound(loss, self._full_evidence).at_ranks(loss)
+        epsilon = 2 * self.bound * self._full_evidence / min(self.weights[group] for group in anchored)
+        share = Fraction(math.ceil(100 * self.size.mechanism.choice_loss(epsilon) / float(loss)), 100)
         left = loss * (1 - share)
-        anchored = self._with_lower_bound(left, _ANCHORED_EVIDENCE).at_ranks(left, _ANCHORED_EVIDENCE)
-        return replace(anchored, anchor_loss=loss * share)
+        aims = self._with_lower_bound(left, _ANCHORED_EVIDENCE).at_ranks(left, anchored)
+        return replace(aims, anchor_loss=loss * share)
 
     def at_ends(self, loss: Fraction) -> Aims:
         """An end of an interval that strays towards the nearer extreme only widens it, so less weight will do there."""
@@ -111,6 +117,10 @@ class _Aimer:
     @property
     def _full_evidence(self) -> float:
         return math.log(self.candidates / _FAILURE)
+
+    def _needed(self, evidence: float, loss: Fraction) -> float:
+        """The weight that gives such log odds, where a person moves the scores by all of theirs."""
+        return 2 * self.bound * evidence / self._epsilon(loss)
 
     def _epsilon(self, loss: Fraction) -> float:
         return float(self.size.mechanism.choice_epsilon(loss))

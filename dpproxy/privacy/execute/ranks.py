@@ -1,7 +1,7 @@
 """Releasing values by their rank or frequency: a centre, or a quantile, an extreme or a mode for each group."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -42,7 +42,7 @@ async def find_centre(
     for_fine, step = loss * FINE_SHARE * is_far, 0
     prior = Prior.favouring_zero(_ODDS_OF_NO_CENTRE, ladder.cells)
     [cell] = await asyncio.to_thread(
-        choose_ranked, accountant, histograms, [0.5], ladder.cells, RANK_UNIT, loss - for_fine, prior
+        choose_ranked, accountant, histograms, [0.5], ladder.cells, RANK_UNIT, loss - for_fine, [prior]
     )
     if for_fine and cell:
         histograms = await _read_histograms(reader, histogram_sql(rows, centre, [()], 1, ladder, [cell]), 1)
@@ -61,20 +61,23 @@ def _choose_steps(
     """From the middle of a cell. That is the round number, which is kept unless there is evidence for another."""
     steps = range(-(ladder.steps // 2), ladder.steps // 2 + 1)
     prior = Prior.favouring_zero(ODDS_OF_ROUND, steps)
-    return choose_ranked(accountant, histograms, fractions, steps, sensitivity, loss, prior)
+    return choose_ranked(accountant, histograms, fractions, steps, sensitivity, loss, [prior] * len(histograms))
 
 
 def put_in_order(choices: Sequence[Choice], places: Mapping[str, list[int | None]]) -> None:
-    """Sort each group's quantiles of one value by their fractions. Each is chosen alone, so chance can swap them."""
+    """Each is chosen alone, so chance can swap a value's quantiles, and its extremes can fall short of them."""
     families = defaultdict(list)
     for choice in sorted(choices, key=lambda each: each.fraction):
         if isinstance(choice.candidates, Range) and not choice.side:
-            families[choice.value, frozenset(choice.conditions), choice.candidates].append(places[choice.name])
+            families[choice.value, frozenset(choice.conditions), choice.candidates].append(choice)
     for family in families.values():
-        for group in range(len(family[0])):
-            found = [(each, place) for each in family if (place := each[group]) is not None]
-            for (each, _), place in zip(found, sorted(place for _, place in found), strict=True):
-                each[group] = place
+        for group in range(len(places[family[0].name])):
+            found = {each: place for each in family if (place := places[each.name][group]) is not None}
+            quantiles = iter(sorted(place for each, place in found.items() if each.kind is ChoiceKind.QUANTILE))
+            for each in found:
+                extreme = min if each.kind is ChoiceKind.MIN else max
+                is_quantile = each.kind is ChoiceKind.QUANTILE
+                places[each.name][group] = next(quantiles) if is_quantile else extreme(found.values())
 
 
 async def _read_histograms(reader: Reader, sql: str, groups: int) -> list[Histogram]:
@@ -120,24 +123,30 @@ class ChoiceRelease:
         cells = candidates.cells if isinstance(candidates, Ladder) else range(len(candidates))
         if self.choice.kind is ChoiceKind.MODE:
             return choose_commonest(self.accountant, histograms, len(cells), sensitivity, aims.coarse_loss)
-        prior = self._anchored(histograms, cells, aims) if aims.anchor_loss else Prior()
+        priors = self._priors(histograms, cells, aims)
         if isinstance(candidates, Ladder) and self.choice.kind is ChoiceKind.QUANTILE and not self.choice.side:
             # Cells off the ladder stand for NULL. A choice that the rows are too few for most likely ends there.
             cells = range(cells.start - _ODDS_OF_NULL * len(cells), cells.stop + _ODDS_OF_NULL * len(cells))
         fractions = list(aims.fractions.values())
-        return choose_ranked(self.accountant, histograms, fractions, cells, sensitivity, aims.coarse_loss, prior)
+        return choose_ranked(self.accountant, histograms, fractions, cells, sensitivity, aims.coarse_loss, priors)
 
-    def _anchored(self, histograms: Sequence[Histogram], cells: range, aims: Aims) -> Prior:
-        """Cells far beyond the median of all groups are made unlikely, so that fewer people can outweigh them.
+    def _priors(self, histograms: Sequence[Histogram], cells: range, aims: Aims) -> list[Prior]:
+        """Cells far beyond a group's median are made unlikely, so that fewer people can outweigh them.
 
-        Guarantees: private for the anchor's loss. A person's weights add up to as much in one histogram as in several.
+        Guarantees: private for the anchors' loss. Which groups have one follows from released counts.
         """
-        together: Counter[int] = Counter()
-        for histogram in histograms:
-            together.update(histogram)
-        sensitivity = aims.bound * RANK_UNIT
-        [anchor] = choose_ranked(self.accountant, [together], [0.5], cells, sensitivity, aims.anchor_loss, Prior())
-        return Prior.fading(anchor, upwards=self.choice.fraction > 0.5)
+        priors = dict.fromkeys(aims.fractions, Prior())
+        by_group = dict(zip(aims.fractions, histograms, strict=True))
+        if anchored := sorted(aims.anchored):
+            own, halves, flat = (
+                [by_group[group] for group in anchored],
+                [0.5] * len(anchored),
+                [Prior()] * len(anchored),
+            )
+            anchors = choose_ranked(self.accountant, own, halves, cells, aims.bound * RANK_UNIT, aims.anchor_loss, flat)
+            for group, anchor in zip(anchored, anchors, strict=True):
+                priors[group] = Prior.fading(anchor, upwards=self.choice.fraction > 0.5)
+        return list(priors.values())
 
     async def _on_ladder(
         self, ladder: Ladder, groups: Sequence[Row], cells: Sequence[int], aims: Aims

@@ -28,7 +28,8 @@ class Ladder:
 
     @property
     def cells(self) -> range:
-        return range(math.floor(self.low / self.steps + 0.5), math.ceil(self.high / self.steps - 0.5) + 1)
+        """Halves go to the even cell, as they do in SQL."""
+        return range(round(self.low / self.steps), round(self.high / self.steps) + 1)
 
 
 @dataclass(frozen=True)

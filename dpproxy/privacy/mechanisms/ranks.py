@@ -16,7 +16,7 @@ from dpproxy.privacy.mechanisms.noise import Options
 
 Histogram = Mapping[int, int]
 _FRACTION_UNIT = 2**30
-_ANCHOR_REACH, _HALVINGS = 600, 30
+_ANCHOR_REACH, _HALVINGS = 300, 30
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def choose_ranked(
     cells: range,
     sensitivity: int,
     loss: Fraction,
-    prior: Prior,
+    priors: Sequence[Prior],
 ) -> list[int]:
     """For each group, a cell near the given fraction of its weight. Weight outside `cells` counts but is not chosen.
 
@@ -59,7 +59,7 @@ def choose_ranked(
     """
     whole = [round(fraction * _FRACTION_UNIT) for fraction in fractions]
     reach = max((max(each, _FRACTION_UNIT - each) for each in whole), default=_FRACTION_UNIT)
-    runs = [_runs(histogram, each, cells, prior) for histogram, each in zip(histograms, whole, strict=True)]
+    runs = [_runs(*group, cells) for group in zip(histograms, whole, priors, strict=True)]
     moved = -(-sensitivity * reach // _FRACTION_UNIT) + len(runs)
     chosen = accountant.choose([options for _, _, options in runs], moved, loss)
     return [
@@ -81,7 +81,7 @@ def choose_commonest(
 
 
 def _runs(
-    histogram: Histogram, fraction: int, cells: range, prior: Prior
+    histogram: Histogram, fraction: int, prior: Prior, cells: range
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], Options]:
     """Cut the cells into runs of equal score and prior: each filled cell, and the stretches between them."""
     filled = np.array(sorted(histogram), dtype=np.int64)
