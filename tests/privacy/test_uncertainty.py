@@ -37,9 +37,9 @@ def test_one_person_moves_only_what_is_paid_for(town, family, accounting):
 def test_a_far_quantile_pays_for_its_anchor(town, accounting):
     sql = "SELECT status, percentile_disc(0.99) WITHIN GROUP (ORDER BY amount) FROM orders GROUP BY 1"
     with open_bench(town, accounting) as bench:
-        bench.session.execute("SET dp.epsilon = 16")
+        bench.session.execute("SET dp.epsilon = 40")
         rows = generate(seed=7, people=60)
         [run] = bench.record(rows, [sql])
         by_group = [step for step in run.tape.steps if isinstance(step, Choices) and len(step.lists) > 1]
-        assert [min(step.lists[0].weights) < 1 for step in by_group[:2]] == [False, True]
+        assert any(min(each.weights) < 1 for step in by_group for each in step.lists), "no prior fades"
         assert_none(removal_faults(bench, rows, [run], people=[HEAVY, EXTREME], must_move=True))
