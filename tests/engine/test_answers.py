@@ -145,3 +145,23 @@ def test_noise_swamps_a_small_rate_too(shop):
     with shop.connect(epsilon="0.1") as session:
         session.execute("SELECT avg(CASE WHEN id % 200 = 0 THEN 1 ELSE 0 END) FROM customers")
         assert "swamps" in session.notices[-1]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT tier, code, active, count(*), avg(score), sum(income) FROM customers GROUP BY 1, 2, 3",
+        "SELECT date_trunc('year', joined), min(joined), max(joined::time), min(income) FROM customers GROUP BY 1",
+        "SELECT city, sum(score::float4), mode() WITHIN GROUP (ORDER BY code) FROM customers GROUP BY 1",
+        "SELECT age / 20 * 1.50, age / 20 * interval '-25 hours', count(*) FROM customers GROUP BY 1, 2",
+        "SELECT avg(placed - shipped), max(placed), min(shipped) FROM orders",
+    ],
+)
+def test_rows_are_the_same_whether_or_not_the_upstream_sorts_them(shop, sql):
+    def printed(query):
+        result = session.execute(query).pgresult
+        return {tuple(result.get_value(row, at) for at in range(result.nfields)) for row in range(result.ntuples)}
+
+    with shop.connect(epsilon=20) as session:
+        session.execute("SET DateStyle = 'German, DMY'; SET IntervalStyle = sql_standard; SET TimeZone = 'Asia/Kabul'")
+        assert printed(sql) == printed(f"{sql} ORDER BY 1") != set()
