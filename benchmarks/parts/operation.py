@@ -104,8 +104,8 @@ def _lengthen_history(ledger: psycopg.Connection, rows: int) -> None:
                 generate_series(1, %s - (select count(*) from dpproxy.statements))
             returning id
         )
-        insert into dpproxy.debits (statement, release, epsilon, delta, undated, days, is_new)
-        select id, gen_random_uuid(), 0, 0, true, '{}', true from copies
+        insert into dpproxy.debits (statement, release, epsilon, delta, rho, undated, days, is_new)
+        select id, gen_random_uuid(), 0, 0, 0, true, '{}', true from copies
         """,
         [rows],
     )
