@@ -195,7 +195,8 @@ def _time() -> Iterator[Form]:
         f'SELECT lower({column} COLLATE "C") FROM pg_catalog.pg_timezone_{view}'
         for column, view in (("name", "names"), ("abbrev", "abbrevs"))
     )
-    shifted = f'CASE WHEN lower({{0:short}} COLLATE "C") IN ({zones}) THEN timezone({{0:short}}, {{1:moment}}) END'
+    # The test is inside the call, as PostgreSQL evaluates a call on constants even in a branch that is not taken.
+    shifted = f'timezone(CASE WHEN lower({{0:short}} COLLATE "C") IN ({zones}) THEN {{0:short}} END, {{1:moment}})'
     for given, result in (("timestamp", "timestamptz"), ("timestamptz", "timestamp")):
         yield form(f"in named zone(text, {given}) {result}", shifted, "timezone({0}, {1})")
     for op in "+-":
