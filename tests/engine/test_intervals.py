@@ -36,7 +36,9 @@ def test_intervals_hold_the_truth_on_a_heavy_tail(shop, accounting, formula, run
         truth = [row[0] for row in plain.execute(f"SELECT ({formula})::float8 {BY_CHANNEL}")]
         for _ in range(runs):
             for true, (got, low, high) in zip(truth, session.execute(with_interval(formula, BY_CHANNEL)), strict=True):
-                if true is not None:
+                if true is not None and None in (got, low, high):
+                    covered.append(False)
+                elif true is not None:
                     assert low <= got <= high
                     covered.append(low <= true <= high)
                     widths.append(high - low)
